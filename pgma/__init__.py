@@ -1,0 +1,57 @@
+"""Any-shot segmentation: show one labelled example, a box or a name, and find that thing."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pgma import data, needs, registry, tasks
+    from pgma.engine.evaluation import evaluate
+    from pgma.engine.training import train
+    from pgma.errors import PgmaError
+    from pgma.models import FeatureCache, Model, build, compose, load
+    from pgma.predict import Example, Result, Segmenter, Target, targets_of
+
+__version__ = "0.1.0"
+__all__ = [
+    "Example",
+    "FeatureCache",
+    "Model",
+    "PgmaError",
+    "Result",
+    "Segmenter",
+    "Target",
+    "build",
+    "compose",
+    "data",
+    "evaluate",
+    "load",
+    "needs",
+    "registry",
+    "targets_of",
+    "tasks",
+    "train",
+]
+
+# Names load on first use, so that `import pgma` and `pgma --help` do not wait for torch.
+_HOMES = {
+    "errors": ["PgmaError"],
+    "models": ["FeatureCache", "Model", "build", "compose", "load"],
+    "predict": ["Example", "Result", "Segmenter", "Target", "targets_of"],
+    "engine.evaluation": ["evaluate"],
+    "engine.training": ["train"],
+}
+_PACKAGES = ["affinities", "assemble", "backbones", "data", "decoders", "needs", "priors"]
+_PACKAGES += ["registry", "tasks"]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"pgma.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"pgma.{home}"), name)
+    raise AttributeError(f"module 'pgma' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_PACKAGES})

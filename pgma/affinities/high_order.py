@@ -1,0 +1,101 @@
+"""PGMA-Net's learnt affinities, which attend from one affinity's rows to another's."""
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from pgma.affinities.base import Affinity
+from pgma.affinities.cross import masked_vectors
+from pgma.maps import mask_on_grid, resize
+from pgma.needs import Either, Mask, Need, Output, Query, Step, Support
+from pgma.registry import AFFINITIES
+
+# A row of an affinity is the attention's feature vector, which ties the weights to one grid.
+GRID = 12
+WIDTH = GRID * GRID
+
+
+class _Block(nn.Module):
+    def __init__(self, heads: int, hidden: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query = nn.Linear(WIDTH, WIDTH)
+        self.key_value = nn.Linear(WIDTH, 2 * WIDTH)
+        self.merge = nn.Linear(WIDTH, WIDTH)
+        self.norm = nn.LayerNorm(WIDTH)
+        self.feed = nn.Sequential(nn.Linear(WIDTH, hidden), nn.GELU(), nn.Linear(hidden, WIDTH))
+
+    def forward(self, x: Tensor, memory: Tensor) -> Tensor:
+        q = rearrange(self.query(x), "b n (h d) -> b h n d", h=self.heads)
+        k, v = rearrange(self.key_value(memory), "b n (x h d) -> x b h n d", x=2, h=self.heads)
+        attended = rearrange(F.scaled_dot_product_attention(q, k, v), "b h n d -> b n (h d)")
+        x = self.norm(x + self.merge(attended))
+        return x + self.feed(x)  # type: ignore[no-any-return]
+
+
+def _on_grid(affinity: Tensor) -> Tensor:
+    """An affinity as (B, K, query position, source position) on the fixed grid."""
+    affinity = resize(affinity, (GRID, GRID))
+    affinity = resize(rearrange(affinity, "b h w k y x -> b k (y x) h w"), (GRID, GRID))
+    return rearrange(affinity, "b k source h w -> b k (h w) source")
+
+
+def _masked_self_affinity(support: Tensor, mask: Tensor) -> Tensor:
+    support = resize(support, (GRID, GRID))
+    vectors = masked_vectors(support, mask_on_grid(mask, support)).flatten(2, 3)
+    return vectors @ vectors.mT
+
+
+def _own_support(affinity: Tensor, text_prior: Tensor) -> Tensor:
+    return affinity * resize(text_prior, (GRID, GRID)).flatten(2)[:, :, None]
+
+
+class _HighOrder(Affinity):
+    def __init__(self, needs: tuple[Need, Need], blocks: int, heads: int, hidden: int) -> None:
+        super().__init__()
+        self.needs = needs
+        self.blocks = nn.ModuleList(_Block(heads, hidden) for _ in range(blocks))
+
+    def attend(self, rows: Tensor, memory: Tensor, start: Tensor) -> Tensor:
+        """`start` plus what `rows` read from `memory`. Each is (B, K, query, source)."""
+        x, memory = rows.flatten(0, 1), memory.expand_as(rows).flatten(0, 1)
+        for block in self.blocks:
+            x = block(x, memory)
+        centred = F.layer_norm(start.float(), (WIDTH,))
+        scores = torch.sigmoid(x.unflatten(0, rows.shape[:2]) + centred)
+        return rearrange(scores, "b k (h w) (y x) -> b h w k y x", h=GRID, y=GRID)
+
+
+@AFFINITIES.register("high_order_cross")
+class HighOrderCrossAffinity(_HighOrder):
+    """The cross-affinity, refined by the examples' self-affinity (equation 6)."""
+
+    def __init__(self, *, layer: str, blocks: int = 2, heads: int = 8, hidden: int = 96) -> None:
+        cross = Step(_on_grid, Output("affinity", "cross", layer=layer))
+        within = Step(_masked_self_affinity, Support(layer), Mask(layer))
+        super().__init__((cross, within), blocks, heads, hidden)
+
+    def forward(self, cross: Tensor, within_support: Tensor) -> Tensor:
+        return self.attend(cross, within_support, start=cross)
+
+
+@AFFINITIES.register("high_order_self")
+class HighOrderSelfAffinity(_HighOrder):
+    """The self-affinity, refined by the high-order cross-affinity (equation 7).
+
+    With no example, the query is its own support, masked by its text prior.
+    """
+
+    source = "query"
+
+    def __init__(self, *, layer: str, blocks: int = 2, heads: int = 8, hidden: int = 96) -> None:
+        within = Step(_on_grid, Output("affinity", "self", layer=layer))
+        cross = Either(
+            Step(_on_grid, Output("affinity", "high_order_cross", layer=layer)),
+            Step(_own_support, within, Output("prior", "text")),
+        )
+        super().__init__((cross, within), blocks, heads, hidden)
+
+    def forward(self, cross: Tensor, within_query: Tensor) -> Tensor:
+        return self.attend(cross, within_query, start=within_query)

@@ -1,0 +1,6 @@
+"""Assemble units, which carry priors along affinities."""
+
+from pgma.assemble.base import Assembler
+from pgma.assemble.gau import GAU
+
+__all__ = ['Assembler', 'GAU']

@@ -1,0 +1,104 @@
+"""What the CLIP backbones share: loading through open_clip, and the text tower."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from platformdirs import user_cache_path
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from pgma.backbones.base import TextBackbone
+from pgma.backbones.weights import HUB
+from pgma.errors import unknown_name
+from pgma.files import atomic_path
+
+TEMPLATES = (
+    "a photo of a {}.",
+    "a photo of the {}.",
+    "a cropped photo of a {}.",
+    "a close-up photo of the {}.",
+    "a photo of a small {}.",
+    "a photo of a large {}.",
+    "there is a {} in the scene.",
+)
+# A list this long is a vocabulary: it takes seconds to embed, and is the same in every run.
+KEEP_ON_DISK_FROM = 100
+
+
+class Clip(TextBackbone):
+    """A CLIP model by its open_clip name. `config` overrides the architecture's sizes."""
+
+    def __init__(
+        self, *, name: str, size: int, weights: str = HUB, config: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__(size=size, weights=weights)
+        self.name = name
+        self.config = dict(config or {})
+        self._embedded: dict[tuple[str, ...], Tensor] = {}
+
+    def build(self) -> nn.Module:
+        import open_clip
+
+        if self.name not in open_clip.list_models():
+            raise unknown_name("open_clip model", self.name, open_clip.list_models())
+        config = open_clip.get_model_config(self.name) | self.config
+        repo = open_clip.get_pretrained_cfg(self.name, "openai").get("hf_hub", self.name)
+        net = self.pretrained(
+            lambda: open_clip.CLIP(**config), repo.rstrip("/"), "open_clip_model.safetensors"
+        )
+        # The causal mask is not among the saved weights.
+        net.attn_mask = torch.full((len(net.positional_embedding),) * 2, -torch.inf).triu(1)  # type: ignore[arg-type]
+        return net
+
+    @property
+    def normalisation(self) -> tuple[Sequence[float], Sequence[float]]:
+        from open_clip import OPENAI_DATASET_MEAN, OPENAI_DATASET_STD
+
+        return OPENAI_DATASET_MEAN, OPENAI_DATASET_STD
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        from open_clip import SimpleTokenizer
+
+        return SimpleTokenizer()
+
+    def embed_text(self, names: Sequence[str]) -> Tensor:
+        key = tuple(names)
+        if key not in self._embedded:
+            keep = len(names) >= KEEP_ON_DISK_FROM and self.weights == HUB
+            self._embedded[key] = self._embed_once_ever(key) if keep else self._embed(key)
+        return self._embedded[key].to(self.device)
+
+    def _embed_once_ever(self, names: tuple[str, ...]) -> Tensor:
+        identity = repr((self.name, self.dtype, TEMPLATES, names)).encode()
+        path = user_cache_path("pgma") / f"text-{hashlib.sha256(identity).hexdigest()[:16]}"
+        if path.exists():
+            return load_file(path)["embeddings"]
+        embeddings = self._embed(names)
+        try:
+            with atomic_path(path) as scratch:
+                save_file({"embeddings": embeddings.cpu()}, scratch)
+        except OSError:
+            pass  # A read-only home only costs time.
+        return embeddings
+
+    @torch.no_grad()
+    def _embed(self, names: Sequence[str]) -> Tensor:
+        net = self.net
+        prompts = [template.format(name) for name in names for template in TEMPLATES]
+        sentences = []
+        with torch.autocast(self.device.type, enabled=False):
+            for tokens in self._tokenizer(prompts).split(128):
+                ends = tokens.argmax(dim=1)
+                # Attention is causal, so the padding after the longest prompt changes nothing.
+                length = int(ends.max()) + 1
+                x = net.token_embedding(tokens[:, :length].to(self.device))
+                x = x + net.positional_embedding[:length]
+                x = net.transformer(x, attn_mask=net.attn_mask[:length, :length])
+                sentences.append(net.ln_final(x[torch.arange(len(x)), ends]) @ net.text_projection)
+        each = F.normalize(torch.cat(sentences).float(), dim=-1)
+        return F.normalize(each.unflatten(0, (len(names), -1)).mean(dim=1), dim=-1)

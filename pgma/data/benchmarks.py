@@ -1,0 +1,134 @@
+"""The standard benchmarks, each read from the layout of its usual download."""
+
+import os
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from pgma.data.formats.coco import read_coco
+from pgma.data.formats.mask_files import VOC_CLASSES, MaskSample
+from pgma.data.formats.shapes import read_text
+from pgma.data.images import find_images
+from pgma.data.labelled import LabelledSet, class_identity
+from pgma.data.masks import VOID, read_labels
+from pgma.errors import PgmaError
+
+Folder = str | os.PathLike[str]
+FOLDS = range(4)
+
+
+def _need(path: Path, what: str) -> Path:
+    if not path.exists():
+        raise PgmaError(f"{path} does not exist: give the folder of {what}.")
+    return path
+
+
+def _choose_fold(data: LabelledSet, fold: int | None, training: bool) -> LabelledSet:
+    if fold is None:
+        return data
+    if fold not in FOLDS:
+        raise PgmaError(f"There is no fold {fold}: choose 0, 1, 2 or 3.")
+    held_out = [name for name in data.classes if data.folds[name] == fold]
+    return data.without(held_out) if training else data.only(held_out)
+
+
+def pascal5i(
+    root: Folder, split: str = "val", *, fold: int | None = None, masks: str | None = None
+) -> LabelledSet:
+    """PASCAL-5i from a VOC2012 folder.
+
+    `split` names a list in ImageSets/Segmentation, and `masks` a folder of masks. A split whose
+    name starts with "train" has every class but the fold's, takes in SBD's images if
+    SegmentationClassAug is there, and never holds a val image. Any other has the fold's classes,
+    on the pairs of ImageSets/Pascal5i if that is there.
+    """
+    root = Path(root).expanduser()
+    root = next((p for p in (root / "VOC2012", root / "VOCdevkit/VOC2012") if p.is_dir()), root)
+    lists = _need(root / "ImageSets/Segmentation", "VOC2012")
+
+    def listed(name: str) -> list[str]:
+        return read_text(_need(lists / f"{name}.txt", "a VOC2012 with that split")).split()
+
+    training = split.startswith("train")
+    choices = ["SegmentationClass", "SegmentationClassAug"][:: -1 if training else 1]
+    masks = masks or next((name for name in choices if (root / name).is_dir()), choices[0])
+    folder = _need(root / masks, "a VOC2012 with those masks")
+    ids = listed(split)
+    if training:
+        extra = [path.stem for path in find_images(folder)] if masks.endswith("Aug") else []
+        ids = sorted({*ids, *extra} - set(listed("val")))
+
+    pairs = defaultdict(set)
+    for path in [] if training else sorted(root.glob("ImageSets/Pascal5i/fold?.txt")):
+        for line in read_text(path).split():
+            image, _, index = line.partition("__")
+            pairs[image].add(VOC_CLASSES[int(index) - 1])
+    values = {name: index for index, name in enumerate(VOC_CLASSES, start=1)}
+    samples = []
+    for image in ids:
+        file = folder / f"{image}.png"
+        areas = {} if pairs else read_labels(file).areas
+        classes = pairs[image] if pairs else {n for n, index in values.items() if index in areas}
+        photo = root / "JPEGImages" / f"{image}.jpg"
+        samples.append(MaskSample(photo, frozenset(classes), file, values, VOID))
+    data = LabelledSet(
+        "PASCAL-5i",
+        tuple(samples),
+        VOC_CLASSES,
+        folds={name: index // 5 for index, name in enumerate(VOC_CLASSES)},
+        facts={"split": split, "masks": masks},
+    )
+    return _choose_fold(data, fold, training)
+
+
+def coco20i(root: Folder, split: str = "val", *, fold: int | None = None) -> LabelledSet:
+    """COCO-20i from a folder with annotations/ and train2014/ or train2017/, and so on.
+
+    A split is "train", "val", or a full name such as "val2017". Training has every class but the
+    fold's, and evaluation the fold's.
+    """
+    folder = _need(Path(root).expanduser() / "annotations", "COCO")
+    files = sorted(folder.glob(f"instances_{split}*.json"))
+    if not files:
+        raise PgmaError(f"{folder} has no instances_{split}*.json: unpack COCO's annotations there.")
+    data = read_coco(files[0])
+    folds = {name: index % len(FOLDS) for index, name in enumerate(data.classes)}
+    facts = {"split": files[0].stem.removeprefix("instances_")}
+    data = replace(data, name="COCO-20i", folds=folds, facts=facts)
+    return _choose_fold(data, fold, split.startswith("train"))
+
+
+def coco_to_pascal(
+    coco: Folder, voc: Folder, split: str = "val", *, fold: int, masks: str | None = None
+) -> LabelledSet:
+    """Train on a COCO-20i fold's training classes; score the PASCAL classes that those leave out."""
+    if split.startswith("train"):
+        return coco20i(coco, split, fold=fold)
+    unseen = set(map(class_identity, coco20i(coco, "val", fold=fold).classes))
+    data = pascal5i(voc, split, masks=masks)
+    data = data.only(name for name in data.classes if class_identity(name) in unseen)
+    return replace(data, name="COCO to PASCAL", folds=dict.fromkeys(data.classes, fold))
+
+
+def fss1000(root: Folder, split: str = "test", *, test_classes: Folder | None = None) -> LabelledSet:
+    """FSS-1000: a folder for each class, in which 1.jpg has the mask 1.png.
+
+    `test_classes` is the published list of test classes, by default fss_test_set.txt in `root`.
+    Training has the other classes. With no list, evaluation has every class.
+    """
+    root = _need(Path(root).expanduser(), "FSS-1000")
+    listing = Path(test_classes or root / "fss_test_set.txt")
+    folders = sorted(path for path in root.iterdir() if path.is_dir())
+    if test_classes or listing.exists() or split.startswith("train"):
+        if not listing.exists():
+            raise PgmaError(f"{listing} does not exist: put FSS-1000's list of test classes there.")
+        test = set(map(str.strip, read_text(listing).splitlines()))
+        folders = [path for path in folders if (path.name in test) != split.startswith("train")]
+    samples = [
+        MaskSample(photo, frozenset([folder.name]), mask, {folder.name: None}, None)
+        for folder in folders
+        for photo in find_images(folder)
+        if photo.suffix != ".png" and (mask := photo.with_suffix(".png")).exists()
+    ]
+    names = tuple(folder.name for folder in folders)
+    return LabelledSet("FSS-1000", tuple(samples), names, facts={"split": split}).checked()

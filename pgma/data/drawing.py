@@ -1,0 +1,51 @@
+"""Pictures of label maps."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+OVERLAY_SIDE = 1600
+
+
+def _voc_palette() -> NDArray[np.uint8]:
+    """PASCAL VOC's colours: an index's bits are dealt in turn to red, green and blue."""
+    index = np.arange(256)[:, None]
+    planes = [(index >> (3 * turn + np.arange(3)) & 1) << (7 - turn) for turn in range(3)]
+    return np.sum(planes, axis=0).astype(np.uint8)  # type: ignore[no-any-return]
+
+
+PALETTE = _voc_palette()
+_TINTS = (PALETTE * (255 / PALETTE.max(axis=1, keepdims=True).clip(1))).astype(np.uint8)
+
+
+def palette_image(labels: NDArray[np.uint8]) -> Image.Image:
+    """A label map as an image whose pixel values are the labels."""
+    image = Image.fromarray(labels)
+    image.putpalette(PALETTE.tobytes())
+    return image
+
+
+def overlay(photo: Image.Image, labels: NDArray[np.uint8], captions: Sequence[str]) -> Image.Image:
+    """A photo with each label tinted and outlined. `captions[i]` is for label i + 1."""
+    picture = photo.copy()
+    picture.thumbnail((OVERLAY_SIDE, OVERLAY_SIDE))
+    tints = Image.fromarray(labels).resize(picture.size, Image.Resampling.NEAREST)
+    small = np.asarray(tints)
+    padded = np.pad(small, 2, mode="edge")
+    shifts = (padded[:-4, 2:-2], padded[4:, 2:-2], padded[2:-2, :-4], padded[2:-2, 4:])
+    on_edge = np.logical_or.reduce([small != shifted for shifted in shifts])
+    opacity = np.where(on_edge, np.uint8(255), np.uint8(100)) * (small > 0)
+    shown = [label for label, count in enumerate(tints.histogram()) if label and count]
+    tints.putpalette(_TINTS.tobytes())
+    picture.paste(tints.convert("RGB"), mask=Image.fromarray(opacity))
+
+    pen = ImageDraw.Draw(picture)
+    size = max(min(picture.size) // 24, 11)
+    font = ImageFont.load_default(size)
+    for row, label in enumerate(shown):
+        colour, place = tuple(_TINTS[label].tolist()), (size // 2, size // 2 + row * size * 1.3)
+        caption = " ".join(captions[label - 1].split())
+        pen.text(place, caption, colour, font, stroke_width=2, stroke_fill="black")
+    return picture

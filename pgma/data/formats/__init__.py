@@ -1,0 +1,1 @@
+"""Readers for the label formats that tools export."""

@@ -1,0 +1,109 @@
+"""Labelled images, whatever format they came from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgma.errors import PgmaError, unknown_name
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(ABC):
+    """One image and its labels, which are read only when asked for.
+
+    `negative` is true if the image is labelled as holding nothing, rather than not labelled.
+    """
+
+    image: Path
+    classes: frozenset[str]
+    negative: bool = field(default=False, kw_only=True)
+
+    @abstractmethod
+    def mask(self, name: str) -> NDArray[np.uint8]:
+        """(H, W): 1 on the class, 255 where the labels are void, and 0 elsewhere."""
+
+    def boxes(self, name: str) -> list[Sequence[float]] | None:
+        """The class's (x0, y0, x1, y1) boxes, if it is labelled with nothing finer here."""
+        return None
+
+
+@dataclass(frozen=True)
+class LabelledSet:
+    """Labelled images, and the classes to train on or score.
+
+    `texts` gives the words for a class where they are not its name, or None for a name that
+    means nothing. `folds` gives each class's benchmark fold. `facts` go into reports, and `notes`
+    say what the reader found and left out.
+    """
+
+    name: str
+    samples: tuple[Sample, ...]
+    classes: tuple[str, ...]
+    texts: Mapping[str, str | None] = field(default_factory=dict)
+    folds: Mapping[str, int] = field(default_factory=dict)
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def by_class(self) -> dict[str, list[Sample]]:
+        """The images that hold each class."""
+        found: dict[str, list[Sample]] = {name: [] for name in self.classes}
+        for sample in self.samples:
+            for name in sample.classes & found.keys():
+                found[name].append(sample)
+        return found
+
+    def text(self, name: str) -> str | None:
+        """The words that prompt for a class."""
+        return self.texts.get(name, name)
+
+    def only(self, classes: Iterable[str]) -> "LabelledSet":
+        """The same images with just these classes as targets, in this order."""
+        chosen = tuple(dict.fromkeys(classes))
+        for name in chosen:
+            if name not in self.classes:
+                raise unknown_name(f"class of {self.name}", name, self.classes)
+        return replace(self, classes=chosen)
+
+    def without(self, classes: Collection[str]) -> "LabelledSet":
+        """The same images without these classes as targets, under any spelling."""
+        gone = set(map(class_identity, classes))
+        return self.only(name for name in self.classes if class_identity(name) not in gone)
+
+    def where(self, keep: Callable[[Sample], bool]) -> "LabelledSet":
+        """Just some of the images."""
+        return replace(self, samples=tuple(filter(keep, self.samples)))
+
+    def __add__(self, other: "LabelledSet") -> "LabelledSet":
+        """Both sets' images, for training."""
+        return LabelledSet(
+            f"{self.name} + {other.name}",
+            self.samples + other.samples,
+            tuple(dict.fromkeys(self.classes + other.classes)),
+            texts={**self.texts, **other.texts},
+            notes=self.notes + other.notes,
+        )
+
+    def checked(self) -> "LabelledSet":
+        """This set without classes that no image holds; an error if that leaves none."""
+        held = [name for name, samples in self.by_class.items() if samples]
+        if not held:
+            reason = f" ({self.notes[-1]})" if self.notes else ""
+            raise PgmaError(f"{self.name} has no labelled image{reason}: label at least one.")
+        return self.only(held)
+
+
+# PASCAL VOC's names for classes that COCO calls something else.
+_OTHER_SPELLINGS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
+
+
+def class_identity(name: str) -> str:
+    """What is the same about a class under each spelling. A part, as in "dog/2", is its whole."""
+    letters = "".join(filter(str.isalnum, name.partition("/")[0].casefold()))
+    return _OTHER_SPELLINGS.get(letters, letters)

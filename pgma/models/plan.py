@@ -1,0 +1,65 @@
+"""Running a graph of computations, each at most once."""
+
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch import Tensor
+
+from pgma.needs import Query, Support, Words
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A function of other nodes, or an input that `leaf` describes."""
+
+    function: Callable[..., Tensor] | None = None
+    inputs: tuple["Node", ...] = ()
+    leaf: object = None
+
+    @cached_property
+    def leaves(self) -> frozenset["Node"]:
+        if self.function is None:
+            return frozenset([self])
+        return frozenset().union(*(node.leaves for node in self.inputs))
+
+    @cached_property
+    def sees_query(self) -> bool:
+        return any(isinstance(node.leaf, Query) for node in self.leaves)
+
+    @cached_property
+    def sees_prompt(self) -> bool:
+        return any(not isinstance(node.leaf, Query) for node in self.leaves)
+
+
+Values = MutableMapping[Node, Tensor]
+
+
+def compute(node: Node, values: Values) -> Tensor:
+    """A node's value. `values` holds the inputs, and keeps all that is computed on the way."""
+    if node not in values:
+        assert node.function is not None, f"no value for {node.leaf}"
+        values[node] = node.function(*(compute(each, values) for each in node.inputs))
+    return values[node]
+
+
+def _prompt_side(nodes: Iterable[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield from _prompt_side(node.inputs) if node.sees_query else [node]
+
+
+class Plan:
+    """What a model computes for one task and one kind of target.
+
+    `channels` has None for each that is dropped, and `extras` is what else the decoder takes.
+    `prompt_nodes` are the last values that do not depend on the query: a prompt's encoding.
+    """
+
+    def __init__(self, channels: Sequence[Node | None], extras: Sequence[Node]) -> None:
+        self.channels, self.extras = list(channels), list(extras)
+        outputs = [node for node in (*channels, *extras) if node is not None]
+        self.prompt_nodes = list(dict.fromkeys(_prompt_side(outputs)))
+        self.leaves = {each.leaf: each for node in outputs for each in node.leaves}
+        self.query_layers = sorted(x.layer for x in self.leaves if isinstance(x, Query))
+        self.support_layers = sorted(x.layer for x in self.leaves if isinstance(x, Support))
+        self.vocabularies = [x for x in self.leaves if isinstance(x, Words)]

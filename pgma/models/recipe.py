@@ -1,0 +1,47 @@
+"""Everything that defines a model but its weights."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from pgma.registry import Spec
+from pgma.tasks import Pair
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """A model as plain data.
+
+    - `backbones`: by role. `visual` gives the affinities, and `text` the text priors; a CLIP
+      `visual` backbone serves as both.
+    - `layers`: the layers that pairs are built on; by default the visual backbone's choice.
+    - `options`: settings for every use of a component, by its registered name. A list under
+      `layer` builds that component on just those layers.
+    - `stand_ins`: the support priors that replace the mask of an example that has a `box`, is
+      bare but `named`, or is `bare` with no name either.
+    - `max_zoom`: how far to zoom in when the examples' target is small or thin.
+    - `training`: defaults for `pgma.train`.
+    """
+
+    name: str
+    backbones: Mapping[str, Spec]
+    pairs: Sequence[Pair]
+    decoder: Spec = "mean"
+    assembler: Spec = "gau"
+    layers: Sequence[str] = ()
+    options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    stand_ins: Mapping[str, Spec] = field(
+        default_factory=lambda: {"box": "box", "named": "support_text", "bare": "common"}
+    )
+    max_zoom: int = 1
+    training: Mapping[str, Any] = field(default_factory=dict)
+
+    def to_data(self) -> dict[str, Any]:
+        """The recipe as JSON data."""
+        data = asdict(replace(self, pairs=())) | {"pairs": [each.to_data() for each in self.pairs]}
+        return dict(json.loads(json.dumps(data, default=str)))
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> "Recipe":
+        return cls(**{**data, "pairs": [Pair.of(pair) for pair in data["pairs"]]})

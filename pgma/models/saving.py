@@ -1,0 +1,35 @@
+"""The saved-model file: safetensors, with the recipe in its metadata."""
+
+import os
+
+from pgma.errors import PgmaError
+from pgma.models.archive import read_archive, write_archive
+from pgma.models.model import Model
+from pgma.models.recipe import Recipe
+
+FORMAT_VERSION = 1
+
+
+def save_model(model: Model, path: str | os.PathLike[str]) -> None:
+    header = {"recipe": model.recipe.to_data(), "trained_on": model.trained_on}
+    write_archive(path, "model", FORMAT_VERSION, header, model.state_dict())
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    header, weights = read_archive(path, "model", FORMAT_VERSION)
+    try:
+        model = Model(Recipe.from_data(header["recipe"]))
+    except PgmaError as error:
+        if "Unknown" not in str(error):
+            raise
+        raise PgmaError(
+            f"{path} needs a plug-in that is not loaded: install or import it first. {error}"
+        ) from None
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError:
+        raise PgmaError(
+            f"The weights in {path} do not fit its recipe: use the plug-ins it was trained with."
+        ) from None
+    model.trained_on = header["trained_on"]
+    return model

@@ -1,0 +1,7 @@
+"""Prompting a model, and finding the targets in new images."""
+
+from pgma.predict.result import Result
+from pgma.predict.segmenter import Segmenter
+from pgma.predict.targets import Example, Target, targets_of
+
+__all__ = ["Example", "Result", "Segmenter", "Target", "targets_of"]

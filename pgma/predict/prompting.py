@@ -1,0 +1,101 @@
+"""Encoding a target for a model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pgma.data.regions import boxes_around, fill_boxes, shrink
+from pgma.errors import PgmaError
+from pgma.models.cache import FeatureCache
+from pgma.models.graph import Kind
+from pgma.models.model import Model, Prompt, Shot
+from pgma.models.plan import Plan
+from pgma.predict.targets import Example, Target
+from pgma.predict.zoom import TILES_AN_EXAMPLE, choose_zoom, example_tiles
+from pgma.tasks import Task
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """A target ready for queries: the values of its plan's `prompt_nodes`, for a batch of one.
+
+    `whole` is for whole images, and `close` for tiles at `zoom`.
+    """
+
+    plan: Plan
+    whole: list[Tensor]
+    zoom: int = 1
+    close: list[Tensor] | None = None
+
+
+def kind_of(example: Example, task: Task) -> Kind:
+    """What a task reads from an example. A negative one stays a mask under any."""
+    if example.negative:
+        return Kind.MASK
+    own = Kind.BOX if example.boxes else Kind.BARE if example._bits is None else Kind.MASK
+    return max(own, {"box": Kind.BOX, "image": Kind.BARE}.get(task.examples, Kind.MASK))
+
+
+def marks_of(example: Example, kind: Kind) -> NDArray[np.bool_]:
+    """An example's mask, filled boxes or ones, at its own size."""
+    size, mask = example.picture.size, example.mask
+    if kind is Kind.BARE:
+        return np.ones(size[::-1], bool)
+    if mask is None:
+        return fill_boxes(example.boxes or [], size)
+    return mask if kind is Kind.MASK else fill_boxes(boxes_around(mask), size)
+
+
+def to_prompt(target: Target, task: Task) -> Prompt:
+    """What a task reads from a target."""
+    shots = []
+    for example in () if task.examples == "none" else target.examples:
+        kind = kind_of(example, task)
+        shots.append(Shot(example.picture, shrink(marks_of(example, kind)), kind))
+    return Prompt(target.text, shots)
+
+
+def plan_for(model: Model, prompt: Prompt, task: Task, name: str) -> Plan:
+    """The plan that runs a task on a prompt, or an error that says what is lacking."""
+    if plan := model.find_plan(prompt.evidence, task.pairs if task.exact else None):
+        return plan
+    if prompt.shots or prompt.text is None:
+        lacks = "a name" if prompt.text is None else "other pairs"
+        raise PgmaError(f"The task {task.name} has nothing to go on for {name!r}: give it {lacks}.")
+    raise PgmaError(
+        f"{model.name} cannot find {name!r} from a name alone: add an example, or use base, fast, "
+        f"free or a pgma-* model with a CLIP backbone."
+    )
+
+
+@torch.no_grad()
+def encode_target(
+    model: Model, target: Target, task: Task, name: str, zoom: int | None, cache: FeatureCache
+) -> Encoding:
+    """Compute all that does not depend on the query."""
+
+    def encode(prompt: Prompt) -> list[Tensor]:
+        return model.compute(plan.prompt_nodes, model.prompt_inputs(plan, [prompt], cache))
+
+    prompt = to_prompt(target, task)
+    plan = plan_for(model, prompt, task, name)
+    shown = list(zip(target.examples, prompt.shots, strict=False))
+    if zoom is None:
+        marked = (marks_of(e, s.kind) for e, s in shown if s.kind != Kind.BARE and not e.negative)
+        zoom = choose_zoom(marked, model.recipe.max_zoom)
+    whole = encode(prompt)
+    if zoom == 1 or not shown:
+        return Encoding(plan, whole, zoom, whole if zoom > 1 else None)
+
+    shots = []
+    for example, shot in shown:
+        marks = marks_of(example, shot.kind)
+        count = max(TILES_AN_EXAMPLE // len(shown), 1)
+        for x0, y0, x1, y1 in example_tiles(marks, 1 if shot.kind is Kind.BARE else zoom, count):
+            tile = example.picture.crop((x0, y0, x1, y1))
+            shots.append(Shot(tile, shrink(marks[y0:y1, x0:x1]), shot.kind))
+        example.picture.release()
+    return Encoding(plan, whole, zoom, encode(Prompt(prompt.text, shots)))

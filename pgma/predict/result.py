@@ -1,0 +1,100 @@
+"""What a segmenter finds in one image."""
+
+import io
+import os
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from pgma.data import drawing
+from pgma.data.pictures import Picture
+from pgma.errors import unknown_name
+from pgma.files import atomic_path
+from pgma.maps import resize
+
+
+class Result:
+    """`names` and `scores` have an entry for each target: how sure it is to be present, in [0, 1].
+
+    The maps are made, at the image's own size, when they are first asked for.
+    """
+
+    def __init__(
+        self,
+        picture: Picture,
+        names: Sequence[str],
+        logits: Sequence[Tensor],
+        scores: Sequence[float],
+    ) -> None:
+        self.picture = picture
+        self.names = tuple(names)
+        self.scores: NDArray[np.float32] = np.array(scores, np.float32)
+        self._logits = list(logits)
+
+    def _restore(self, index: int) -> Tensor:
+        """A target's logits at the image's own size."""
+        return resize(self._logits[index], self.picture.size[::-1])
+
+    @cached_property
+    def labels(self) -> NDArray[np.uint8]:
+        """(H, W): 0 for background, and i for the i-th target."""
+        found = [index for index, logits in enumerate(self._logits) if logits.max() > 0]
+        if len(found) == 1:
+            return (self._restore(found[0]).numpy() > 0).view(np.uint8) * np.uint8(found[0] + 1)
+        labels = np.zeros(self.picture.size[::-1], np.uint8)
+        best = np.zeros(labels.shape if found else (), np.float32)
+        for index in found:
+            logits = self._restore(index).numpy()
+            inside = logits > 0
+            # Where targets overlap, the one that is surer of the pixel and of itself wins.
+            claim = (self.scores[index] + 1e-6) / (1 + np.exp(-logits[inside]))
+            held = best[inside]
+            labels[inside] = np.where(claim > held, index + 1, labels[inside])
+            best[inside] = np.maximum(claim, held)
+        return labels
+
+    def probability(self, target: int | str) -> NDArray[np.float32]:
+        """(H, W) for one target, by its name or its place in `names`, before targets compete."""
+        return torch.sigmoid(self._restore(self._index(target))).numpy()
+
+    @cached_property
+    def probabilities(self) -> NDArray[np.float32]:
+        """(targets, H, W)."""
+        stacked = np.empty((len(self.names), *self.picture.size[::-1]), np.float32)
+        for index in range(len(self.names)):
+            stacked[index] = self.probability(index)
+        return stacked
+
+    def mask(self, target: int | str = 0) -> NDArray[np.bool_]:
+        """The pixels that one target won, by its name or its place in `names`."""
+        return self.labels == self._index(target) + 1  # type: ignore[no-any-return]
+
+    def _index(self, target: int | str) -> int:
+        if not isinstance(target, str):
+            return range(len(self.names))[target]
+        if target not in self.names:
+            raise unknown_name("target", target, self.names)
+        return self.names.index(target)
+
+    def overlay(self) -> Image.Image:
+        """The image, no larger than a screen, with the targets tinted, outlined and named."""
+        captions = [f"{n} {s:.2f}" for n, s in zip(self.names, self.scores, strict=True)]
+        return drawing.overlay(self.picture.preview, self.labels, captions)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `labels` as a palette PNG."""
+        with atomic_path(path) as scratch:
+            drawing.palette_image(self.labels).save(scratch, "PNG", compress_level=1)
+
+    def _repr_png_(self) -> bytes:
+        self.overlay().save(buffer := io.BytesIO(), "PNG")
+        return buffer.getvalue()
+
+    def __repr__(self) -> str:
+        scores = ", ".join(f"{n} {s:.2f}" for n, s in zip(self.names, self.scores, strict=True))
+        return f"<Result {self.picture.size[0]} x {self.picture.size[1]}: {scores}>"

@@ -1,0 +1,139 @@
+"""What a user shows and names."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from types import EllipsisType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgma.data.images import ImageLike
+from pgma.data.labelled import LabelledSet, Sample
+from pgma.data.masks import Value, read_mask
+from pgma.data.pictures import Picture
+from pgma.errors import PgmaError
+from pgma.limits import MAX_EXAMPLES
+
+
+class Example:
+    """An image of the target, with its mask, its box, or neither.
+
+    `box` is (x0, y0, x1, y1) in pixels, or a list of those. `value` picks one class of a mask
+    that holds several. An empty mask makes a negative example: "nothing here is the target".
+    """
+
+    def __init__(
+        self,
+        image: ImageLike | Picture,
+        mask: ImageLike | None = None,
+        box: Sequence[float] | Sequence[Sequence[float]] | None = None,
+        *,
+        value: Value | tuple[int, ...] | None = None,
+    ) -> None:
+        if mask is not None and box is not None:
+            raise PgmaError("An example has both a mask and a box: give just one.")
+        if mask is None and value is not None:
+            raise PgmaError("A value picks a class of a mask: give the mask too.")
+        self.picture = Picture.of(image)
+        self.boxes = None if box is None else self._check_boxes(box)
+        self._bits: NDArray[np.uint8] | None = None
+        if mask is not None:
+            name = str(mask) if hasattr(mask, "__fspath__") or isinstance(mask, str) else "The mask"
+            aligned = self.picture.align(read_mask(mask, value).view(np.uint8), name)
+            self._bits = np.packbits(aligned, axis=1)
+
+    @property
+    def mask(self) -> NDArray[np.bool_] | None:
+        """(H, W), on the upright image."""
+        if self._bits is None:
+            return None
+        return np.unpackbits(self._bits, axis=1, count=self.picture.size[0]).view(bool)
+
+    @property
+    def negative(self) -> bool:
+        return self._bits is not None and not self._bits.any()
+
+    def _check_boxes(self, box: Any) -> list[list[float]]:
+        try:
+            boxes = np.atleast_2d(np.asarray(box, float))
+        except (TypeError, ValueError):
+            boxes = np.empty(0)
+        if boxes.ndim != 2 or boxes.shape[1] != 4 or not boxes.size or not np.isfinite(boxes).all():
+            raise PgmaError(f"{box!r} is not a box: give (x0, y0, x1, y1) in pixels.")
+        width, height = self.picture.size
+        for x0, y0, x1, y1 in boxes:
+            shown = f"The box ({x0:g}, {y0:g}, {x1:g}, {y1:g})"
+            if x1 <= x0 or y1 <= y0:
+                raise PgmaError(f"{shown} is empty: give two corners, not a width and a height.")
+            if x1 <= 0 or y1 <= 0 or x0 >= width or y0 >= height:
+                raise PgmaError(f"{shown} is outside its {width} x {height} image: check it.")
+            if max(x1, y1) <= 1 and (boxes % 1).any():
+                raise PgmaError(f"{shown} looks like fractions of the image: give it in pixels.")
+        return boxes.tolist()  # type: ignore[no-any-return]
+
+    @classmethod
+    def of_sample(cls, sample: Sample, name: str, picture: Picture | None = None) -> "Example":
+        """One class of a labelled image."""
+        picture = picture or Picture(sample.image)
+        if boxes := sample.boxes(name):
+            return cls(picture, box=boxes)
+        return cls(picture, picture.align(sample.mask(name), f"The {name} label") == 1)
+
+
+@dataclass(frozen=True, init=False)
+class Target:
+    """One thing to find.
+
+    `name` labels the output, and is the text prompt unless `text` gives other words, or None
+    for no text.
+    """
+
+    name: str | None
+    examples: tuple[Example, ...]
+    text: str | None
+
+    def __init__(
+        self,
+        name: str | None = None,
+        examples: Iterable[Example] | Example = (),
+        text: str | EllipsisType | None = ...,
+    ) -> None:
+        if name is not None and not isinstance(name, str):
+            raise PgmaError("A target's first argument is its name: write Target(examples=[...]).")
+        examples = (examples,) if isinstance(examples, Example) else tuple(examples)
+        if not all(isinstance(example, Example) for example in examples):
+            raise PgmaError("A target's examples must each be a pgma.Example(image, mask).")
+        if isinstance(text, EllipsisType):
+            text = name and name.replace("_", " ")
+        object.__setattr__(self, "name", name)
+        object.__setattr__(self, "examples", examples)
+        object.__setattr__(self, "text", (text or "").strip() or None)
+        shown = f"The target {name!r}" if name else "A target"
+        if len(examples) > MAX_EXAMPLES:
+            raise PgmaError(f"{shown} has {len(examples)} examples: give at most {MAX_EXAMPLES}.")
+        if self.text is None and all(example.negative for example in examples):
+            has = "only empty masks" if examples else "nothing to go on"
+            raise PgmaError(f"{shown} has {has}: give it a name, or an example that shows it.")
+
+
+def targets_of(data: LabelledSet, shots: int = 50) -> list[Target]:
+    """A target for each class of a labelled set, with at most `shots` evenly spread examples.
+
+    Images that are labelled as empty fill up to a quarter of the places, as negative examples.
+    """
+
+    def spread(samples: list[Sample], count: int) -> list[Sample]:
+        count = min(count, len(samples))
+        return [samples[index * len(samples) // count] for index in range(count)]
+
+    pictures: dict[Sample, Picture] = {}
+    negatives = spread([sample for sample in data.samples if sample.negative], shots // 4)
+    targets = []
+    for name in data.checked().classes:
+        chosen = spread(data.by_class[name], shots - len(negatives)) + negatives
+        pictures |= {each: Picture(each.image) for each in chosen if each not in pictures}
+        examples = [Example.of_sample(each, name, pictures[each]) for each in chosen]
+        text = data.text(name)
+        targets.append(Target(name, examples, ... if text == name else text))
+    return targets

@@ -1,0 +1,36 @@
+"""Matching from the examples back to the query."""
+
+import torch
+from torch import Tensor
+
+from pgma.maps import EPSILON
+from pgma.needs import Mask, Output
+from pgma.priors.base import Prior
+from pgma.registry import PRIORS
+
+
+@PRIORS.register("mutual")
+class MutualPrior(Prior):
+    """Where the examples' marked positions find their own best matches, and how good those are.
+
+    The first map is the share of the target's votes that each position gets, against an even
+    spread. The second is constant: the mean cosine of the target's best matches.
+    """
+
+    width = 2
+
+    def __init__(self, *, layer: str, temperature: float = 0.05) -> None:
+        super().__init__()
+        self.temperature = temperature
+        self.needs = (Output("affinity", "cross", layer=layer), Mask(layer))
+
+    def forward(self, affinity: Tensor, mask: Tensor) -> Tensor:
+        cosines = affinity.flatten(3).flatten(1, 2)  # (B, query, support)
+        voters = mask.flatten(1) / mask.sum(dim=(1, 2, 3)).clamp(min=EPSILON)[:, None]
+        best = cosines.amax(dim=1, keepdim=True)
+        weights = ((cosines - best) / self.temperature).exp()
+        each = voters / weights.sum(dim=1)
+        votes = (weights @ each[..., None].to(weights.dtype)).float() * cosines.shape[1]
+        votes = votes[..., 0].unflatten(1, affinity.shape[1:3])
+        quality = (best[:, 0] * voters).sum(dim=1).clamp(0, 1)
+        return torch.stack([votes / (votes + 1), quality[:, None, None].expand_as(votes)], dim=1)

@@ -1,0 +1,30 @@
+"""Nearest neighbours in the examples, on an absolute scale."""
+
+import torch
+from torch import Tensor
+
+from pgma.needs import Mask, Output
+from pgma.priors.base import Prior
+from pgma.registry import PRIORS
+
+
+@PRIORS.register("nearest")
+class NearestPrior(Prior):
+    """The cosine with the nearest marked position, with the nearest other, and the lead.
+
+    Nothing is min-max scaled, so the maps stay low when the target is absent.
+    """
+
+    width = 3
+
+    def __init__(self, *, layer: str) -> None:
+        super().__init__()
+        self.needs = (Output("affinity", "cross", layer=layer), Mask(layer))
+
+    def forward(self, affinity: Tensor, mask: Tensor) -> Tensor:
+        affinity, mask = affinity.flatten(3), mask.flatten(1)[:, None, None]
+        marked, other = (
+            (affinity * where.to(affinity.dtype)).amax(dim=-1).float().clamp(0, 1)
+            for where in (mask >= 0.5, mask < 0.2)
+        )
+        return torch.stack([marked, other, torch.sigmoid((marked - other) * 8)], dim=1)

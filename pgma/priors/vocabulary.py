@@ -1,0 +1,44 @@
+"""Everyday things and backgrounds, which a name is contrasted with."""
+
+import torch
+from torch import Tensor
+
+_BACKGROUNDS = """
+sky, cloud, sea, river, lake, sand, snow, grass, field, soil, rock, mountain, forest, tree, bush,
+leaves, road, pavement, gravel, railway track, runway, platform, bridge, fence, railing, building,
+house, roof, wall, brick wall, ceiling, floor, wooden floor, tiles, carpet, window, door, stairs,
+curtain, blanket, shadow, dark background, white background, blurry background, harbour
+"""
+_THINGS = """
+person, dog, cat, horse, cow, sheep, pig, deer, bear, elephant, giraffe, zebra, monkey, rabbit,
+bird, fish, insect, lizard, car, truck, bus, train, tractor, bicycle, motorcycle, boat, airplane,
+pram, street lamp, pole, traffic light, sign, hydrant, bench, tent, flag, statue, chair, sofa,
+bed, table, desk, shelf, cabinet, counter, fireplace, lamp, mirror, painting, pillow, towel,
+toilet, sink, bathtub, oven, fridge, television, laptop, keyboard, phone, camera, loudspeaker,
+clock, book, paper, box, basket, bin, bag, suitcase, umbrella, toy, ball, kite, skis, surfboard,
+skateboard, racket, guitar, tool, machine, cable, bottle, can, cup, drinking glass, bowl, plate,
+pan, cutlery, vase, candle, flower, houseplant, fruit, vegetable, bread, cake, pizza, meat
+"""
+VOCABULARY = tuple(" ".join(word.split()) for word in f"{_BACKGROUNDS},{_THINGS}".split(","))
+
+# Above this cosine a word is another name for the target, and would split its vote.
+SYNONYM_COSINE = 0.92
+CLIP_LOGIT_SCALE = 100.0
+
+
+def with_rivals(text: Tensor, words: Tensor) -> Tensor:
+    """The (B, C) target, then the (B, V, C) words with its near-synonyms zeroed: (B, 1 + V, C)."""
+    is_rival = (words * text[:, None]).sum(dim=-1, keepdim=True) < SYNONYM_COSINE
+    return torch.cat([text[:, None], words * is_rival], dim=1)
+
+
+def word_cosines(vectors: Tensor, classes: Tensor) -> Tensor:
+    """Cosines of (B, ..., C) unit vectors with (B, N, C) embeddings: (B, ..., N)."""
+    # CLIP's cosines differ in the second decimal, which 16 bits would round away.
+    with torch.autocast(vectors.device.type, enabled=False):
+        return (vectors.float().flatten(1, -2) @ classes.mT).unflatten(1, vectors.shape[1:-1])
+
+
+def target_probability(cosines: Tensor) -> Tensor:
+    """The target's share of a softmax over it and its rivals, which are the last axis."""
+    return (cosines * CLIP_LOGIT_SCALE).softmax(dim=-1)[..., 0]
