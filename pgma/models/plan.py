@@ -43,6 +43,11 @@ def compute(node: Node, values: Values) -> Tensor:
     return values[node]
 
 
+def query_side(values: Values) -> Values:
+    """The values that depend on the query alone, and so hold for any prompt."""
+    return {node: value for node, value in values.items() if not node.sees_prompt}
+
+
 def _prompt_side(nodes: Iterable[Node]) -> Iterator[Node]:
     for node in nodes:
         yield from _prompt_side(node.inputs) if node.sees_query else [node]

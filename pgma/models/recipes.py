@@ -1,11 +1,25 @@
 """The named recipes."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from pgma.models.recipe import Recipe
 from pgma.tasks import CROSS_DOMAIN, Pair, PairLike, Task
+
+
+_FINE_TUNING = {
+    "steps": 300,
+    "batch_size": 8,
+    "learning_rate": 1e-3,
+    "schedule": "cosine",
+    "pool": 400,
+    "shots": [1, 1, 1, 1, 1, 1, 1, 2, 3, 5],
+    "tasks": {"fss": 0.4, "unnamed": 0.3, "zss": 0.16, "bbox": 0.07, "coseg": 0.07},
+    "absent": 0.2,
+    "wrong_names": 0.12,
+}
 
 
 def _pairs(*pairs: PairLike) -> tuple[Pair, ...]:
@@ -18,13 +32,12 @@ def free() -> Recipe:
         name="free",
         backbones={"visual": "dinov2", "text": "clip-vit"},
         layers=["block12"],
-        pairs=_pairs(*CROSS_DOMAIN, "guided_text"),
-        assembler={"type": "gau", "temperature": 0.07, "minmax": False, "joint": True},
+        pairs=_pairs(*CROSS_DOMAIN, ("guided_text", "self")),
+        assembler={"type": "gau", "temperature": 0.08, "minmax": False, "joint": True},
         options={
             "text": {"features": "text.attended"},
-            "support_text": {"features": "text.attended"},
+            "support_text": {"features": "text.attended", "minmax": True},
             "guided_text": {"features": "text.attended"},
-            "ridge": {"layers": ["block6", "block9", "block12"]},
         },
         stand_ins={"box": "box_cut", "named": "support_text", "bare": "common"},
         decoder={"type": "mean"},
@@ -33,42 +46,35 @@ def free() -> Recipe:
 
 def shipped(name: str, visual_size: int, text_size: int, max_zoom: int) -> Recipe:
     """DINOv2 affinities, a CLIP text prior and a small class-agnostic decoder."""
-    deep = ["block9", "block12"]
-    last = {"layer": "block12"}
-    return Recipe(
+    return replace(
+        free(),
         name=name,
         backbones={
             "visual": {"type": "dinov2", "size": visual_size},
             "text": {"type": "clip-vit", "size": text_size},
             "pixels": "pixels",
         },
-        layers=deep,
         pairs=_pairs(
             "text",
-            "guided_text",
+            {"type": "text", "features": "text.global"},
+            ("guided_text", "self"),
+            {"type": "guided_text", "features": "text.values", "detailed": True},
+            {"type": "guided_text", "detailed": True, "temperature": 0.07},
             "text_agreement",
             "nearest",
             "mutual",
-            "prototype",
+            {"type": "prototype", "minmax": False},
             "shape",
-            "ridge",
             ("mask", "cross"),
+            "ridge",
+            ("ridge", "self"),
+            {"type": "ridge", "layers": ["block9"], "penalty": 2e-3},
+            {"type": "ridge", "layers": ["block6"], "penalty": 1e-3},
             {"type": "ridge", "layers": ["pixels.local"], "unit": False, "balance": 1.0},
         ),
-        assembler={"type": "gau", "temperature": 0.07, "minmax": False, "joint": True},
-        options={
-            "text": {"features": "text.attended"},
-            "support_text": {"features": "text.attended", "minmax": True},
-            "text_agreement": {"features": "text.attended"},
-            "guided_text": {"detailed": True, **last},
-            "prototype": {"minmax": False},
-            "ridge": {"layers": ["block6", *deep]},
-            "mutual": last,
-            "shape": last,
-        },
-        stand_ins={"box": "box_cut", "named": "support_text", "bare": "common"},
         decoder={"type": "regional", "regions": "block12", "guide": "pixels.local"},
         max_zoom=max_zoom,
+        training=_FINE_TUNING,
     )
 
 

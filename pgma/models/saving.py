@@ -2,6 +2,8 @@
 
 import os
 
+from torch import Tensor
+
 from pgma.errors import PgmaError
 from pgma.models.archive import read_archive, write_archive
 from pgma.models.model import Model
@@ -33,3 +35,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         ) from None
     model.trained_on = header["trained_on"]
     return model
+
+
+def read_weights(path: str | os.PathLike[str]) -> dict[str, Tensor]:
+    return read_archive(path, "model", FORMAT_VERSION)[1]

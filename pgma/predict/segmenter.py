@@ -18,7 +18,7 @@ from pgma.errors import PgmaError
 from pgma.limits import MAX_TARGETS, MAX_ZOOM
 from pgma.models.cache import FeatureCache
 from pgma.models.model import Model
-from pgma.models.plan import Plan
+from pgma.models.plan import Plan, query_side
 from pgma.predict.prompting import Encoding, encode_target
 from pgma.predict.result import Result
 from pgma.predict.targets import Target
@@ -139,7 +139,7 @@ class Segmenter:
             for node, value in zip(plan.prompt_nodes, encoded, strict=True):
                 values[node] = value.expand(len(pictures), *value.shape[1:])
             outputs.append(self.model(plan, values))
-            shared = {node: value for node, value in values.items() if not node.sees_prompt}
+            shared = query_side(values)
         return [Decoded(logits.cpu(), presence.cpu()) for logits, presence in outputs]
 
     def _segment(self, pictures: Sequence[Picture]) -> list[Result]:

@@ -1,7 +1,6 @@
 """A text prior that follows the visual backbone's objects."""
 
 import torch
-import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
@@ -25,11 +24,12 @@ class GuidedTextPrior(Prior):
         *,
         layer: str,
         features: str = "text.values",
-        temperature: float = 0.1,
+        temperature: float = 0.13,
+        centring: float = 0.4,
         detailed: bool = False,
     ) -> None:
         super().__init__()
-        self.temperature = temperature
+        self.temperature, self.centring = temperature, centring
         self.width = 4 if detailed else 1
         self.needs = (
             Step(self.smooth, Query(features), Output("affinity", "self", layer=layer)),
@@ -37,11 +37,11 @@ class GuidedTextPrior(Prior):
         )
 
     def smooth(self, features: Tensor, affinity: Tensor) -> Tensor:
-        """Text-aligned unit vectors on the affinity's grid: (B, h, w, C)."""
+        """Text-aligned vectors on the affinity's grid: (B, h, w, C)."""
         weights = (affinity.flatten(3) / self.temperature).softmax(dim=-1)
         vectors = unit_vectors(resize(features, affinity.shape[-2:]))
         mixed = weights.flatten(1, 2) @ rearrange(vectors, "b h w c -> b (h w) c")
-        return F.normalize(mixed.float(), dim=-1).unflatten(1, affinity.shape[1:3])
+        return mixed.float().unflatten(1, affinity.shape[1:3])
 
     def forward(self, vectors: Tensor, classes: Tensor) -> Tensor:
         cosines = word_cosines(vectors, classes)
@@ -49,4 +49,6 @@ class GuidedTextPrior(Prior):
         lead = own - cosines[..., 1:].amax(dim=-1)
         # CLIP's cosines lie near a quarter, and a lead of 0.03 is decisive.
         detail = [torch.sigmoid(lead * 40), torch.sigmoid((own - 0.25) * 25), minmax(own)]
-        return torch.stack([target_probability(cosines), *detail][: self.width], dim=1)
+        # CLIP spreads an image's main subject over all of it; this takes some of that out.
+        centred = cosines - self.centring * cosines.mean(dim=(1, 2), keepdim=True)
+        return torch.stack([target_probability(centred), *detail][: self.width], dim=1)

@@ -25,7 +25,7 @@ class RidgePrior(Prior):
         self,
         *,
         layers: Sequence[str],
-        penalty: float = 1e-3,
+        penalty: float = 4e-3,
         balance: float = 0.5,
         unit: bool = True,
     ) -> None:

@@ -22,7 +22,7 @@ pan, cutlery, vase, candle, flower, houseplant, fruit, vegetable, bread, cake, p
 VOCABULARY = tuple(" ".join(word.split()) for word in f"{_BACKGROUNDS},{_THINGS}".split(","))
 
 # Above this cosine a word is another name for the target, and would split its vote.
-SYNONYM_COSINE = 0.92
+SYNONYM_COSINE = 0.94
 CLIP_LOGIT_SCALE = 100.0
 
 

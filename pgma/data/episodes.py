@@ -1,0 +1,66 @@
+"""Seeded episodes: a query, a class, and examples of it."""
+
+import random
+from dataclasses import dataclass
+
+from pgma.data.labelled import LabelledSet, Sample
+
+
+@dataclass(frozen=True)
+class Episode:
+    query: Sample
+    name: str
+    supports: tuple[Sample, ...]
+
+
+def seeded(*parts: object) -> random.Random:
+    """A generator that depends on these values alone, in every process and Python version."""
+    return random.Random(" ".join(map(str, parts)))
+
+
+def draw_episode(
+    data: LabelledSet, query: Sample, name: str, shots: int, rng: random.Random
+) -> Episode:
+    """Up to `shots` other images of the class. More shots extend the draw for fewer."""
+    holders = data.by_class[name]
+    supports: dict[Sample, None] = {}
+    available = len(holders) - (name in query.classes)
+    while len(supports) < min(shots, available):
+        if (sample := rng.choice(holders)) is not query:
+            supports[sample] = None
+    return Episode(query, name, tuple(supports))
+
+
+def usable_classes(data: LabelledSet, shots: int = 1) -> list[str]:
+    """The classes that have an image to query, and another to learn from if that is needed."""
+    return [name for name in data.classes if len(data.by_class[name]) > min(shots, 1)]
+
+
+def scoring_episodes(
+    data: LabelledSet, shots: int, seed: int, count: int | None = None, absent: bool = False
+) -> list[Episode]:
+    """Each (query, class) pair once, or `count` of them for each fold, grouped by class.
+
+    With `absent`, each query is swapped for an image that lacks the class.
+    """
+    folds: dict[int | None, list[tuple[Sample, str]]] = {}
+    for name in usable_classes(data, shots):
+        folds.setdefault(data.folds.get(name), []).extend((s, name) for s in data.by_class[name])
+    episodes = []
+    for fold, pairs in folds.items():
+        order = list(range(len(pairs)))
+        seeded(seed, fold).shuffle(order)
+        chosen = sorted(divmod(i, len(pairs))[::-1] for i in range(count or len(pairs)))
+        for place, repeat in sorted((order[place], repeat) for place, repeat in chosen):
+            query, name = pairs[place]
+            rng = seeded(seed, name, query.image.name, repeat)
+            if absent and (query := draw_lacking(data, name, rng)) is None:  # type: ignore[assignment]
+                continue
+            episodes.append(draw_episode(data, query, name, shots, rng))
+    return episodes
+
+
+def draw_lacking(data: LabelledSet, name: str, rng: random.Random) -> Sample | None:
+    """A labelled image without the class, if a few tries find one."""
+    tries = (rng.choice(data.samples) for _ in range(50))
+    return next((s for s in tries if name not in s.classes and (s.classes or s.negative)), None)

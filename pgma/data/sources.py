@@ -1,0 +1,1 @@
+def as_labelled(d, split): return d

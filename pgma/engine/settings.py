@@ -1,0 +1,72 @@
+"""The settings of a training run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from pgma.errors import PgmaError, unknown_name
+
+# The share of steps for each, in the PGMA-Net authors' code.
+CHANNEL_DROP = {"fss": 0.5, "zss": 0.13, "coseg": 0.13, "random": 0.24}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What `pgma.train` takes. A recipe's `training` replaces these defaults.
+
+    - `steps`, or else `epochs`: an epoch has as many episodes as the data has images.
+    - `shots`: the number of examples, or a list to draw it from.
+    - `tasks`: how often each task is trained, which is the channel drop. Beside registered tasks,
+      "unnamed" is masks with no text, and "random" a random half of the pairs.
+    - `absent`, `wrong_names`: the share of episodes whose query lacks the target, and whose name
+      is meaningless or another class's.
+    - `mix`: how often each of several data sets is drawn from.
+    - `hold_out`: the share of images, or a list of classes, kept for choosing the best step.
+    - `pool`: draw only this many distinct episodes and assemble each once, which is far faster.
+    - `augment`: random scales, rotations and flips. A pool is only flipped.
+    """
+
+    steps: int | None = None
+    epochs: float = 20
+    batch_size: int = 6
+    shots: int | Sequence[int] = 1
+    learning_rate: float = 1e-3
+    weight_decay: float = 0.01
+    schedule: str = "constant"
+    dice: float = 0.5
+    cross_entropy: float = 0.5
+    tasks: Mapping[str, float] = field(default_factory=lambda: dict(CHANNEL_DROP))
+    absent: float = 0.0
+    wrong_names: float = 0.0
+    mix: Sequence[float] | None = None
+    hold_out: float | Sequence[str] = 0.1
+    validations: int = 5
+    validation_episodes: int = 100
+    pool: int | None = None
+    augment: bool = True
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.schedule not in ("constant", "cosine"):
+            raise unknown_name("schedule", self.schedule, ["constant", "cosine"])
+        counts = {"steps": self.steps, "batch_size": self.batch_size, "pool": self.pool}
+        counts |= {"shots": min(self.shot_counts), "validations": self.validations}
+        for name, count in counts.items():
+            if count is not None and (not isinstance(count, int) or count < 1):
+                raise PgmaError(f"The setting {name} is {count!r}: give a whole number from 1 up.")
+        for name in ("absent", "wrong_names", "hold_out"):
+            share = getattr(self, name)
+            if isinstance(share, int | float) and not 0 <= share < 1:
+                raise PgmaError(f"The setting {name} is {share}: give a share from 0 to below 1.")
+
+    @classmethod
+    def of(cls, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> "Settings":
+        known = [each.name for each in fields(cls)]
+        for name in given.keys() - known:
+            raise unknown_name("training setting", name, known)
+        length = {"steps": None} if "epochs" in given else {}
+        return cls(**{**defaults, **length, **given})
+
+    @property
+    def shot_counts(self) -> list[int]:
+        return list(self.shots) if isinstance(self.shots, list | tuple) else [self.shots]  # type: ignore[list-item]

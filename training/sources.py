@@ -1,0 +1,68 @@
+"""The training data of the shipped models."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from clustered import cluster
+from painted import paint_family
+from PIL import Image
+
+import pgma
+from pgma.data.benchmarks import coco20i, pascal5i
+from pgma.data.formats.mask_files import MaskSample
+from pgma.data.labelled import LabelledSet
+
+FAMILIES = 140
+# An instance smaller than this share of its image is a few blurred cells, and teaches noise.
+LEAST_AREA = 0.003
+
+
+def _without_specks(data: LabelledSet) -> LabelledSet:
+    samples = [
+        replace(each, classes=frozenset(n for n in each.classes if (each.mask(n) == 1).mean() > LEAST_AREA))
+        for each in data.samples
+    ]
+    return replace(data, samples=tuple(samples))
+
+
+def _generate(folder: Path, photos: list[LabelledSet], cache: pgma.FeatureCache) -> None:
+    index: dict[str, list[tuple[str, str, dict[str, int]]]] = {}
+
+    def keep(kind: str, image: Path, labels: Image.Image, values: dict[str, int]) -> None:
+        file = folder / f"{kind}-{image.stem}.png"
+        labels.save(file)
+        index.setdefault(kind, []).append((str(image), str(file), values))
+
+    folder.mkdir(parents=True, exist_ok=True)
+    grounds = [sample.image for data in photos for sample in data.samples]
+    for family in range(FAMILIES):
+        for view, (image, labels) in enumerate(paint_family(grounds, family)):
+            image.save(path := folder / f"{family}-{view}.jpg", quality=90)
+            values = {f"painted {family}/{value}": value for value in (1, 2) if (labels == value).any()}
+            keep("painted", path, Image.fromarray(labels), values)
+    for sample, kind, labels, values in cluster(photos[0] + photos[1], cache):
+        full = Image.fromarray(labels).resize(Image.open(sample.image).size, Image.Resampling.NEAREST)
+        keep(kind, sample.image, full, values)
+    (folder / "index.json").write_text(json.dumps(index))
+
+
+def read_sources(voc: Path, coco: Path, work: Path) -> dict[str, LabelledSet]:
+    """VOC's and COCO's labelled photos, and the classes generated from their train images."""
+    photos = {
+        "voc": pascal5i(voc.resolve(), "train"),
+        "coco-train": coco20i(coco.resolve(), "train"),
+        "coco-val": coco20i(coco.resolve(), "val"),
+    }
+    folder = work.resolve() / "generated"
+    if not (folder / "index.json").exists():
+        _generate(folder, [photos["voc"], photos["coco-train"]], pgma.FeatureCache(work / "cache"))
+    sources = {name: _without_specks(data) for name, data in photos.items()}
+    for kind, entries in json.loads((folder / "index.json").read_text()).items():
+        samples = tuple(
+            MaskSample(Path(image), frozenset(values), Path(file), values, None)
+            for image, file, values in entries
+        )
+        classes = tuple(sorted({name for sample in samples for name in sample.classes}))
+        sources[kind] = LabelledSet(f"generated {kind}", samples, classes, texts=dict.fromkeys(classes))
+    return sources
