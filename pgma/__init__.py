@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from pgma.engine.evaluation import evaluate
     from pgma.engine.training import train
     from pgma.errors import PgmaError
+    from pgma.labelling import label_folder
     from pgma.models import FeatureCache, Model, build, compose, load
     from pgma.predict import Example, Result, Segmenter, Target, targets_of
 
@@ -24,6 +25,7 @@ __all__ = [
     "compose",
     "data",
     "evaluate",
+    "label_folder",
     "load",
     "needs",
     "registry",
@@ -37,6 +39,7 @@ _HOMES = {
     "errors": ["PgmaError"],
     "models": ["FeatureCache", "Model", "build", "compose", "load"],
     "predict": ["Example", "Result", "Segmenter", "Target", "targets_of"],
+    "labelling": ["label_folder"],
     "engine.evaluation": ["evaluate"],
     "engine.training": ["train"],
 }

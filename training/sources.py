@@ -60,7 +60,7 @@ def read_sources(voc: Path, coco: Path, work: Path) -> dict[str, LabelledSet]:
     sources = {name: _without_specks(data) for name, data in photos.items()}
     for kind, entries in json.loads((folder / "index.json").read_text()).items():
         samples = tuple(
-            MaskSample(Path(image), frozenset(values), Path(file), values, None)
+            MaskSample(Path(image), frozenset(values), Path(file), {n: (v,) for n, v in values.items()}, None)
             for image, file, values in entries
         )
         classes = tuple(sorted({name for sample in samples for name in sample.classes}))

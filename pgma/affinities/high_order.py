@@ -31,7 +31,7 @@ class _Block(nn.Module):
         k, v = rearrange(self.key_value(memory), "b n (x h d) -> x b h n d", x=2, h=self.heads)
         attended = rearrange(F.scaled_dot_product_attention(q, k, v), "b h n d -> b n (h d)")
         x = self.norm(x + self.merge(attended))
-        return x + self.feed(x)  # type: ignore[no-any-return]
+        return x + self.feed(x)
 
 
 def _on_grid(affinity: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ class ClipResNet(Clip):
             merged.weight.copy_((output.weight @ value.weight)[..., None, None])
             merged.bias.copy_(output(value.bias))  # type: ignore[union-attr]
         net.visual.attnpool = merged
-        return net  # type: ignore[no-any-return]
+        return net
 
     @cached_property
     def layers(self) -> dict[str, Layer]:

@@ -64,7 +64,7 @@ class ClipVit(Clip):
         q, k, v = rearrange(qkv, "b n (x h d) -> x b h n d", x=3, h=attention.num_heads)
 
         def merge(heads: Tensor) -> Tensor:
-            return attention.out_proj(rearrange(heads, "b h n d -> b n (h d)"))  # type: ignore[no-any-return]
+            return attention.out_proj(rearrange(heads, "b h n d -> b n (h d)"))
 
         if "values" in layers:
             tokens["values"] = visual.ln_post(merge(v)) @ visual.proj
@@ -89,4 +89,4 @@ class ClipVit(Clip):
         grid = F.interpolate(grid, patches.shape[2:], mode="bicubic").to(patches.dtype)
         x = rearrange(patches + grid, "b c h w -> b (h w) c")
         class_token = (visual.class_embedding + first).expand(x.shape[0], 1, -1)
-        return visual.ln_pre(torch.cat([class_token, x], dim=1))  # type: ignore[no-any-return]
+        return visual.ln_pre(torch.cat([class_token, x], dim=1))

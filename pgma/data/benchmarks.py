@@ -63,12 +63,12 @@ def pascal5i(
         for line in read_text(path).split():
             image, _, index = line.partition("__")
             pairs[image].add(VOC_CLASSES[int(index) - 1])
-    values = {name: index for index, name in enumerate(VOC_CLASSES, start=1)}
+    values = {name: (index,) for index, name in enumerate(VOC_CLASSES, start=1)}
     samples = []
     for image in ids:
         file = folder / f"{image}.png"
         areas = {} if pairs else read_labels(file).areas
-        classes = pairs[image] if pairs else {n for n, index in values.items() if index in areas}
+        classes = pairs[image] if pairs else {n for n, (index,) in values.items() if index in areas}
         photo = root / "JPEGImages" / f"{image}.jpg"
         samples.append(MaskSample(photo, frozenset(classes), file, values, VOID))
     data = LabelledSet(
@@ -99,9 +99,11 @@ def coco20i(root: Folder, split: str = "val", *, fold: int | None = None) -> Lab
 
 
 def coco_to_pascal(
-    coco: Folder, voc: Folder, split: str = "val", *, fold: int, masks: str | None = None
+    coco: Folder, voc: Folder, split: str = "val", *, fold: int | None, masks: str | None = None
 ) -> LabelledSet:
     """Train on a COCO-20i fold's training classes; score the PASCAL classes that those leave out."""
+    if fold is None:
+        raise PgmaError("COCO to PASCAL is run a fold at a time: choose fold 0, 1, 2 or 3.")
     if split.startswith("train"):
         return coco20i(coco, split, fold=fold)
     unseen = set(map(class_identity, coco20i(coco, "val", fold=fold).classes))

@@ -13,7 +13,7 @@ def _voc_palette() -> NDArray[np.uint8]:
     """PASCAL VOC's colours: an index's bits are dealt in turn to red, green and blue."""
     index = np.arange(256)[:, None]
     planes = [(index >> (3 * turn + np.arange(3)) & 1) << (7 - turn) for turn in range(3)]
-    return np.sum(planes, axis=0).astype(np.uint8)  # type: ignore[no-any-return]
+    return np.sum(planes, axis=0).astype(np.uint8)
 
 
 PALETTE = _voc_palette()

@@ -3,7 +3,7 @@
 import io
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -155,13 +155,17 @@ def to_rgb(image: Image.Image, name: str) -> Image.Image:
 
 
 def find_images(folder: Path) -> list[Path]:
-    """The image files in a folder and below it, less hidden ones, in order."""
+    return find_files(folder, IMAGE_SUFFIXES)
+
+
+def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """The files with these suffixes in a folder and below it, less hidden ones, in order."""
     found = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if name[0] != "." and name != "__MACOSX"]
         found += [
             Path(parent, name)
             for name in names
-            if name[0] != "." and os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES
+            if name[0] != "." and os.path.splitext(name)[1].lower() in suffixes
         ]
     return sorted(found)

@@ -22,6 +22,13 @@ Value = int | str
 _VOID_COLOUR = "#e0e0c0"
 
 
+def parse_colour(text: str) -> tuple[int, ...]:
+    try:
+        return ImageColor.getrgb(text)[:3]
+    except ValueError:
+        raise PgmaError(f"{text!r} is no mask value: give an index, or '#rrggbb'.") from None
+
+
 @dataclass(frozen=True)
 class LabelImage:
     """A mask file's classes, with soft edges made hard. Code 0 is black, or index 0."""
@@ -47,18 +54,15 @@ class LabelImage:
     def colour(self, value: Value) -> tuple[int, ...]:
         """How one of the mask's values looks."""
         if isinstance(value, str):
-            return ImageColor.getrgb(value)[:3]
+            return parse_colour(value)
         return self.palette[3 * value : 3 * value + 3] or (value,) * 3
 
     def where(self, value: Value | tuple[int, ...]) -> NDArray[np.bool_]:
         """The pixels of an index, or of a colour given as a tuple, "#rrggbb" or a name."""
         if isinstance(value, int | np.integer) and (not self.coloured or value == 0):
             if not self.approximate:
-                return self.codes == value  # type: ignore[no-any-return]
-        try:
-            wanted = value if isinstance(value, tuple) else self.colour(value)
-        except ValueError:
-            raise PgmaError(f"{value!r} is no colour: write it as '#rrggbb'.") from None
+                return self.codes == value
+        wanted = value if isinstance(value, tuple) else self.colour(value)
         tolerance = 40 if self.approximate else 0
         codes = [
             int(each[1:], 16) if isinstance(each, str) else each

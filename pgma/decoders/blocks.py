@@ -24,4 +24,4 @@ class Residual(nn.Module):
         self.branch = nn.Sequential(first, last)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.branch(x)  # type: ignore[no-any-return]
+        return x + self.branch(x)

@@ -40,7 +40,7 @@ class _Reducer(nn.Module):
         parts = zip(features, self.conv.weight.split(self.widths, dim=1), strict=True)
         grid = features[0].shape[-2:]
         total = torch.stack([resize(F.conv2d(x, weight), grid) for x, weight in parts]).sum(dim=0)
-        return self.dropout(total.relu())  # type: ignore[no-any-return]
+        return self.dropout(total.relu())
 
 
 class _FeatureEnrichment(nn.Module):
@@ -69,7 +69,7 @@ class _FeatureEnrichment(nn.Module):
             if outputs:
                 x = x + self.merge[index - 1](torch.cat([x, resize(outputs[-1], grid)], dim=1))
             outputs.append(x + self.refine[index](x))
-        return self.fuse(torch.cat([resize(x, query.shape[-2:]) for x in outputs], dim=1))  # type: ignore[no-any-return]
+        return self.fuse(torch.cat([resize(x, query.shape[-2:]) for x in outputs], dim=1))
 
 
 @DECODERS.register("protoformer")

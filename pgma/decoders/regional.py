@@ -138,4 +138,4 @@ class RegionalDecoder(Decoder):
         inputs = torch.cat([guide, evidence, resize(probability, grid) * 2 - 1], dim=1)
         x = self.fine_inputs(inputs.contiguous(memory_format=torch.channels_last))
         x = x + self.fine_mixer(channels, grid) + resize(coarse[:, 1:], grid)
-        return 4 * self.fine_head(self.fine(x).relu())  # type: ignore[no-any-return]
+        return 4 * self.fine_head(self.fine(x).relu())

@@ -9,7 +9,7 @@ from pgma.data.episodes import Episode, draw_episode, scoring_episodes, seeded, 
 from pgma.data.labelled import LabelledSet, Sample, class_identity
 from pgma.data.pictures import Picture
 from pgma.data.sources import as_labelled
-from pgma.engine import processes
+from pgma import processes
 from pgma.engine.report import Outcome, Report
 from pgma.errors import PgmaError
 from pgma.limits import MAX_EXAMPLES

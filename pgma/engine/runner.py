@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from pgma.data.episodes import seeded
-from pgma.engine import processes
+from pgma import processes
 from pgma.engine.feeds import Feed
 from pgma.engine.losses import losses
 from pgma.engine.run_folder import History, RunFolder

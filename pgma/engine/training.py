@@ -12,7 +12,7 @@ from typing import Any
 from pgma.data.episodes import seeded, usable_classes
 from pgma.data.labelled import LabelledSet, class_identity
 from pgma.data.sources import as_labelled
-from pgma.engine import processes
+from pgma import processes
 from pgma.engine.evaluation import evaluate
 from pgma.engine.feeds import Feed, PooledFeed, can_pool
 from pgma.engine.lessons import Curriculum

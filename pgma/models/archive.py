@@ -24,6 +24,8 @@ def write_archive(
     """Write a safetensors file whose metadata says what it is."""
     if Path(path).is_dir():
         raise PgmaError(f"{path} is a folder: give a file name for the {kind}.")
+    if Path(path).expanduser().exists() and _kind_of(Path(path).expanduser()) not in (kind, "empty"):
+        raise PgmaError(f"{path} exists and is not a saved {kind}: choose another file name.")
     # Copies, because safetensors refuses views that share memory.
     stored = {name: each.detach().cpu().contiguous().clone() for name, each in tensors.items()}
     metadata = {"pgma": json.dumps({"kind": kind, "version": version, **header})}
@@ -32,6 +34,14 @@ def write_archive(
         # Without this, a power cut could leave an empty file in place of the last good one.
         file.flush()
         os.fsync(file.fileno())
+
+
+def _kind_of(path: Path) -> str | None:
+    try:
+        with safe_open(path, "pt") as file:
+            return str(json.loads((file.metadata() or {})["pgma"])["kind"])
+    except (SafetensorError, KeyError, json.JSONDecodeError):
+        return None if path.stat().st_size else "empty"
 
 
 def read_archive(

@@ -17,6 +17,7 @@ from pgma.registry import Spec
 from pgma.tasks import Pair, Task
 
 DEFAULT_MODEL = "base"
+READY = ("base", "fast", "free")
 SHIPPED = Path(__file__).parent / "weights"
 RUN_MODEL = "model.safetensors"
 Device = str | torch.device | None
@@ -31,7 +32,7 @@ def load(
         path = SHIPPED / f"{name}.safetensors"
         if name == "free":
             return build(name, device, precision)
-        if not path.exists():
+        if name not in READY:
             raise untrained_error(name)
     elif path.is_dir():
         path /= RUN_MODEL

@@ -42,10 +42,6 @@ class Prompt:
     text: str | None
     shots: Sequence[Shot]
 
-    @property
-    def evidence(self) -> Evidence:
-        return Evidence(self.text is not None, frozenset(shot.kind for shot in self.shots))
-
 
 class Model(nn.Module):
     """Make one with `pgma.load`, `pgma.build` or `pgma.compose`.
@@ -114,12 +110,12 @@ class Model(nn.Module):
         return self.place(device)
 
     def fingerprint(self) -> str:
-        """A digest of all that decides the model's output."""
+        """A digest of the recipe and the weights."""
         weights = hashlib.sha256()
         for _, tensor in sorted(self.state_dict().items()):
             weights.update(tensor.cpu().numpy().tobytes())
         recipe = replace(self.recipe, training={}).to_data()
-        return digest([recipe, weights.hexdigest(), self.encoder.dtype])
+        return digest([recipe, weights.hexdigest()])
 
     # What users call
 

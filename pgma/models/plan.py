@@ -68,3 +68,13 @@ class Plan:
         self.query_layers = sorted(x.layer for x in self.leaves if isinstance(x, Query))
         self.support_layers = sorted(x.layer for x in self.leaves if isinstance(x, Support))
         self.vocabularies = [x for x in self.leaves if isinstance(x, Words)]
+
+    def describe(self) -> list[str]:
+        """What each of `prompt_nodes` is, in words that are the same in every process."""
+        return [_describe(node) for node in self.prompt_nodes]
+
+
+def _describe(node: Node) -> str:
+    maker = node.function or node.leaf
+    name = getattr(maker, "__qualname__", type(maker).__name__) + getattr(node.leaf, "layer", "")
+    return f"{name}({', '.join(map(_describe, node.inputs))})"

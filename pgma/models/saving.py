@@ -1,10 +1,11 @@
 """The saved-model file: safetensors, with the recipe in its metadata."""
 
 import os
+from typing import Any
 
 from torch import Tensor
 
-from pgma.errors import PgmaError
+from pgma.errors import PgmaError, UnknownNameError
 from pgma.models.archive import read_archive, write_archive
 from pgma.models.model import Model
 from pgma.models.recipe import Recipe
@@ -12,18 +13,22 @@ from pgma.models.recipe import Recipe
 FORMAT_VERSION = 1
 
 
+def model_header(model: Model) -> dict[str, Any]:
+    return {"recipe": model.recipe.to_data(), "trained_on": model.trained_on}
+
+
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
-    header = {"recipe": model.recipe.to_data(), "trained_on": model.trained_on}
-    write_archive(path, "model", FORMAT_VERSION, header, model.state_dict())
+    write_archive(path, "model", FORMAT_VERSION, model_header(model), model.state_dict())
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
-    header, weights = read_archive(path, "model", FORMAT_VERSION)
+    return rebuild_model(*read_archive(path, "model", FORMAT_VERSION), path)
+
+
+def rebuild_model(header: dict[str, Any], weights: dict[str, Tensor], path: object) -> Model:
     try:
         model = Model(Recipe.from_data(header["recipe"]))
-    except PgmaError as error:
-        if "Unknown" not in str(error):
-            raise
+    except UnknownNameError as error:
         raise PgmaError(
             f"{path} needs a plug-in that is not loaded: install or import it first. {error}"
         ) from None

@@ -10,7 +10,7 @@ from torch import Tensor
 from pgma.data.regions import boxes_around, fill_boxes, shrink
 from pgma.errors import PgmaError
 from pgma.models.cache import FeatureCache
-from pgma.models.graph import Kind
+from pgma.models.graph import Evidence, Kind
 from pgma.models.model import Model, Prompt, Shot
 from pgma.models.plan import Plan
 from pgma.predict.targets import Example, Target
@@ -35,7 +35,7 @@ def kind_of(example: Example, task: Task) -> Kind:
     """What a task reads from an example. A negative one stays a mask under any."""
     if example.negative:
         return Kind.MASK
-    own = Kind.BOX if example.boxes else Kind.BARE if example._bits is None else Kind.MASK
+    own = Kind.BOX if example.boxes else Kind.MASK if example.has_mask else Kind.BARE
     return max(own, {"box": Kind.BOX, "image": Kind.BARE}.get(task.examples, Kind.MASK))
 
 
@@ -58,12 +58,17 @@ def to_prompt(target: Target, task: Task) -> Prompt:
     return Prompt(target.text, shots)
 
 
-def plan_for(model: Model, prompt: Prompt, task: Task, name: str) -> Plan:
-    """The plan that runs a task on a prompt, or an error that says what is lacking."""
-    if plan := model.find_plan(prompt.evidence, task.pairs if task.exact else None):
+def evidence_of(target: Target, task: Task) -> Evidence:
+    examples = () if task.examples == "none" else target.examples
+    return Evidence(target.text is not None, frozenset(kind_of(each, task) for each in examples))
+
+
+def plan_for(model: Model, has: Evidence, task: Task, name: str) -> Plan:
+    """The plan that runs a task on a target, or an error that says what is lacking."""
+    if plan := model.find_plan(has, task.pairs if task.exact else None):
         return plan
-    if prompt.shots or prompt.text is None:
-        lacks = "a name" if prompt.text is None else "other pairs"
+    if has.kinds or not has.text:
+        lacks = "other pairs" if has.text else "a name"
         raise PgmaError(f"The task {task.name} has nothing to go on for {name!r}: give it {lacks}.")
     raise PgmaError(
         f"{model.name} cannot find {name!r} from a name alone: add an example, or use base, fast, "
@@ -81,7 +86,7 @@ def encode_target(
         return model.compute(plan.prompt_nodes, model.prompt_inputs(plan, [prompt], cache))
 
     prompt = to_prompt(target, task)
-    plan = plan_for(model, prompt, task, name)
+    plan = plan_for(model, evidence_of(target, task), task, name)
     shown = list(zip(target.examples, prompt.shots, strict=False))
     if zoom is None:
         marked = (marks_of(e, s.kind) for e, s in shown if s.kind != Kind.BARE and not e.negative)

@@ -72,7 +72,16 @@ class Result:
 
     def mask(self, target: int | str = 0) -> NDArray[np.bool_]:
         """The pixels that one target won, by its name or its place in `names`."""
-        return self.labels == self._index(target) + 1  # type: ignore[no-any-return]
+        return self.labels == self._index(target) + 1
+
+    @property
+    def certainty(self) -> float:
+        """In [0, 1], and low where a target's presence or its outline is in doubt."""
+        each = []
+        for logits, score in zip(self._logits, self.scores, strict=True):
+            firmness = (logits > 1).sum() / (logits > -1).sum() if logits.max() > 0 else 1
+            each.append(abs(2 * score - 1) * float(firmness))
+        return float(min(each))
 
     def _index(self, target: int | str) -> int:
         if not isinstance(target, str):

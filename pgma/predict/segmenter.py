@@ -11,6 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pgma import __version__
+from pgma.models.encoder import digest
 from pgma.data.images import ImageLike
 from pgma.data.pictures import Picture
 from pgma.decoders import Decoded
@@ -45,7 +47,7 @@ class Segmenter:
         assume_present: bool = False,
         zoom: int | None = None,
         cache: FeatureCache | None = None,
-        _encodings: Callable[["Segmenter"], list[Encoding]] | None = None,
+        _stored: Callable[["Segmenter"], list[Encoding] | None] | None = None,
     ) -> None:
         self.targets = _flatten(targets)
         self.names = tuple(t.name or f"target {i}" for i, t in enumerate(self.targets, start=1))
@@ -57,7 +59,7 @@ class Segmenter:
         self.task = FSS if task is None else Task.of(task)
         self.model = _model_for(model, self.task)
         self.assume_present, self.zoom, self._cache = assume_present, zoom, cache
-        self.encodings = _encodings(self) if _encodings else self._encode()
+        self.encodings = (_stored(self) if _stored else None) or self._encode()
 
     def _encode(self) -> list[Encoding]:
         # Targets often share their examples' images.
@@ -183,6 +185,12 @@ class Segmenter:
                 logits[index] = mosaic.merged(logits[index])
         picture.release()
 
+    def fingerprint(self) -> str:
+        """A digest of all that decides the results."""
+        targets = [[t.name, t.text, [each.key for each in t.examples]] for t in self.targets]
+        settings = [self.task.to_data(), self.assume_present, self.zoom, self.model.encoder.dtype]
+        return digest([__version__, self.model.fingerprint(), targets, settings])
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the prompt to one file: its examples' pixels, and their encoding."""
         from pgma.predict.saving import save_prompt
@@ -190,11 +198,11 @@ class Segmenter:
         save_prompt(self, path)
 
     @staticmethod
-    def load(path: str | os.PathLike[str], model: Model | None = None) -> "Segmenter":
+    def load(path: str | os.PathLike[str], model: Model | None = None, *, device: str | torch.device | None = None, precision: str = "auto") -> "Segmenter":
         """A saved prompt, on the model it was made with, or encoded anew for `model`."""
         from pgma.predict.saving import load_prompt
 
-        return load_prompt(path, model)
+        return load_prompt(path, model, device, precision)
 
 
 def _attempt(action: Callable[[Any], Picture], source: Any) -> Picture | PgmaError:

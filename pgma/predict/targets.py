@@ -1,5 +1,7 @@
 """What a user shows and names."""
 
+import hashlib
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import EllipsisType
@@ -39,7 +41,7 @@ class Example:
         self.boxes = None if box is None else self._check_boxes(box)
         self._bits: NDArray[np.uint8] | None = None
         if mask is not None:
-            name = str(mask) if hasattr(mask, "__fspath__") or isinstance(mask, str) else "The mask"
+            name = str(mask) if isinstance(mask, str | os.PathLike) else "The mask"
             aligned = self.picture.align(read_mask(mask, value).view(np.uint8), name)
             self._bits = np.packbits(aligned, axis=1)
 
@@ -49,6 +51,16 @@ class Example:
         if self._bits is None:
             return None
         return np.unpackbits(self._bits, axis=1, count=self.picture.size[0]).view(bool)
+
+    @property
+    def has_mask(self) -> bool:
+        return self._bits is not None
+
+    @property
+    def key(self) -> str:
+        """A digest of the content."""
+        marks = repr(self.boxes).encode() if self._bits is None else self._bits.tobytes()
+        return hashlib.sha256(self.picture.key.encode() + marks).hexdigest()
 
     @property
     def negative(self) -> bool:
@@ -70,7 +82,7 @@ class Example:
                 raise PgmaError(f"{shown} is outside its {width} x {height} image: check it.")
             if max(x1, y1) <= 1 and (boxes % 1).any():
                 raise PgmaError(f"{shown} looks like fractions of the image: give it in pixels.")
-        return boxes.tolist()  # type: ignore[no-any-return]
+        return boxes.tolist()
 
     @classmethod
     def of_sample(cls, sample: Sample, name: str, picture: Picture | None = None) -> "Example":

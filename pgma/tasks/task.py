@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from pgma.errors import PgmaError, unknown_name
 from pgma.registry import TASKS
@@ -51,7 +51,7 @@ class Task:
     @staticmethod
     def of(task: "Task | str") -> "Task":
         """A task, from itself or its registered name."""
-        return task if isinstance(task, Task) else TASKS.build(task.lower().replace("-", "_"))  # type: ignore[no-any-return]
+        return task if isinstance(task, Task) else TASKS.build(task.lower().replace("-", "_"))
 
     def register(self) -> "Task":
         """File this task under its name, for the command line and `task="name"`."""
@@ -63,6 +63,11 @@ class Task:
             raise PgmaError(f"The task name {self.name!r} is taken: use `renamed` first.")
         TASKS.register_module(self.name.lower().replace("-", "_"), force=True, module=this_task)
         return self
+
+    def to_data(self) -> dict[str, Any]:
+        """The constructor's arguments, as JSON data."""
+        pairs = [pair.to_data() for pair in self.pairs]
+        return {"name": self.name, "pairs": pairs, "examples": self.examples, "exact": self.exact}
 
     def renamed(self, name: str) -> "Task":
         return Task(name, self.pairs, examples=self.examples, exact=self.exact)

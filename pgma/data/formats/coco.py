@@ -11,8 +11,8 @@ from pgma.data.formats.shapes import Shape, ShapeSample, gather, read_json
 from pgma.data.labelled import LabelledSet
 
 
-def _compact(entry: dict[str, Any]) -> dict[str, Any]:
-    # As Python floats, the polygons of the full COCO would take gigabytes.
+def compact(entry: dict[str, Any]) -> dict[str, Any]:
+    """A JSON hook. As Python floats, the polygons of the full COCO would take gigabytes."""
     if isinstance(outlines := entry.get("segmentation"), list):
         if outlines and not isinstance(outlines[0], list):
             outlines = [outlines]
@@ -27,9 +27,9 @@ def _shape(annotation: dict[str, Any], label: str) -> Shape:
     return Shape(label, "box", (x, y, x + width, y + height))
 
 
-def read_coco(path: Path) -> LabelledSet:
+def read_coco(path: Path, content: dict[str, Any] | None = None) -> LabelledSet:
     """The images of one annotation file, which lie beside it or in a neighbouring folder."""
-    content = read_json(path, _compact)
+    content = content or read_json(path, compact)
     categories = sorted(content["categories"], key=lambda category: int(category["id"]))
     # Roboflow lists the project as a category too, often under a real class's name.
     names = {str(category["id"]): str(category["name"]).strip() for category in categories}
@@ -41,7 +41,10 @@ def read_coco(path: Path) -> LabelledSet:
     folder = path.resolve().parent
     root = folder.parent if folder.name.lower() in ("annotations", "labels") else folder
     split = path.stem.rpartition("_")[2]
-    finder = ImageFinder(root, root / split, root / "images" / split, root / "images", folder)
+    starts = [root / split, root / "images" / split, root / "images", folder]
+    if isinstance(info := content.get("info"), dict) and "image_folder" in info:
+        starts.insert(0, folder / info["image_folder"])
+    finder = ImageFinder(root, *starts)
     samples, missing = [], []
     for image in content["images"]:
         if (found := finder.find(image["file_name"])) is None:

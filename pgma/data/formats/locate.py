@@ -27,9 +27,9 @@ class ImageFinder:
             found[_comparable(path.name)].append(path)
         return found
 
-    def find(self, written: str) -> Path | None:
+    def find(self, written: str, beside: Path | None = None) -> Path | None:
         relative = Path(written.replace("\\", "/"))
-        for start in self.starts:
+        for start in filter(None, (beside, *self.starts)):
             if (path := start / relative).is_file():
                 return path
         # The path is from another machine: take the file that shares most of its ending.

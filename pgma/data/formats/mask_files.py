@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import ImageColor
 
 from pgma.data.formats.shapes import read_text
 from pgma.data.images import find_images
 from pgma.data.labelled import LabelledSet, Sample
-from pgma.data.masks import VOID, LabelImage, Value, read_labels
+from pgma.data.masks import VOID, LabelImage, Value, parse_colour, read_labels
 from pgma.data.soft_edges import SAME_PAINT
 from pgma.errors import PgmaError
 
@@ -28,19 +29,18 @@ _ROLE_WORD = re.compile(r"[-_. ]?(image|img|mask|annotation|label|seg|segmentati
 
 @dataclass(frozen=True, eq=False)
 class MaskSample(Sample):
-    """`values` gives each class's value in the mask file, or None for whatever is not black."""
+    """`values` gives each class's values in the mask file, or None for whatever is not black."""
 
     file: Path
-    values: Mapping[str, Value | None]
+    values: Mapping[str, Sequence[Value] | None]
     void: Value | None
 
     def mask(self, name: str) -> NDArray[np.uint8]:
         labels = read_labels(self.file)
-        if name not in self.values:
-            mask = np.zeros(labels.codes.shape, np.uint8)
-        else:
-            value = self.values[name]
-            mask = (labels.codes != 0 if value is None else labels.where(value)).astype(np.uint8)
+        values = self.values.get(name, ())
+        mask = np.zeros(labels.codes.shape, np.uint8)
+        for where in [labels.codes != 0] if values is None else map(labels.where, values):
+            mask |= where
         if self.void is not None:
             mask[labels.where(self.void)] = VOID
         return mask
@@ -107,23 +107,38 @@ def _is_background(name: str) -> bool:
     return name.strip("_").lower() == "background"
 
 
-def _mapped_names(root: Path, by_colour: bool) -> dict[Value, str]:
-    return {
-        colour if colour and by_colour else index: name
-        for index, (name, colour) in enumerate(_label_map(root))
-    }
+class _Legend:
+    """Settles each file's values into the set's own, since colours differ a little between files."""
 
+    def __init__(self, root: Path, names: Mapping[Value, str]) -> None:
+        entries = _label_map(root)
+        self.names: dict[Value, str] = {index: name for index, (name, _) in enumerate(entries)}
+        self._mapped = {i: ImageColor.getrgb(c) for i, (_, c) in enumerate(entries) if c}
+        self._seen: dict[Value, tuple[int, ...]] = {}
+        for value, name in names.items():
+            value = self.value(value)
+            self.names[value] = name
+            self._seen[value] = ImageColor.getrgb(value) if isinstance(value, str) else (value,) * 3
 
-def _settle(value: Value, labels: LabelImage, known: dict[Value, tuple[int, ...]]) -> Value:
-    """The set's own value for one of a file's: a soft mask's paint is only close to it."""
-    colour = labels.colour(value)
-    if value not in known and not labels.palette:
+    def value(self, written: Value) -> Value:
+        """A value as a user wrote it, in the set's terms."""
+        if not isinstance(written, str):
+            return written
+        colour = parse_colour(written)
+        mapped = [index for index, each in self._mapped.items() if each == colour]
+        grey = [colour[0]] if len(set(colour)) == 1 else []
+        return next(iter([*mapped, *grey]), "#{:02x}{:02x}{:02x}".format(*colour))
+
+    def settle(self, value: Value, labels: LabelImage) -> Value:
+        colour = labels.colour(value)
         tolerance = SAME_PAINT if labels.approximate else 1
-        for other, other_colour in known.items():
-            if np.abs(np.subtract(colour, other_colour)).max() < tolerance:
-                return other
-    known.setdefault(value, colour)
-    return value
+        # A palette's indices are exact, whatever their colours.
+        known = [*self._mapped.items(), *({} if labels.palette else self._seen).items()]
+        distances = [np.abs(np.subtract(colour, each)).max() for _, each in known]
+        if known and min(distances) < tolerance:
+            return known[int(np.argmin(distances))][0]
+        self._seen.setdefault(value, colour)
+        return value
 
 
 def read_mask_files(
@@ -135,43 +150,48 @@ def read_mask_files(
     min_area: float = 0.0,
 ) -> LabelledSet:
     """A set from (image, mask) pairs. `names` wins over a label map in `root`."""
-    known: dict[Value, tuple[int, ...]] = {}
-    scanned, voids = [], set()
-    for index, (image, file) in enumerate(pairs):
+    legend = _Legend(root, names or {})
+    given = legend.names
+    scanned, voids, indices = [], set(), set()
+    for image, file in pairs:
         labels = read_labels(file)
-        if index == 0:
-            by_colour = not labels.palette and any(colour for _, colour in _label_map(root))
-            given = _mapped_names(root, by_colour) | dict(names or {})
-            known |= {value: labels.colour(value) for value in given if not labels.palette}
+        found = {legend.settle(value, labels): value for value in labels.areas}
         least = min_area * labels.codes.size
-        found = {_settle(v, labels, known): (v, area) for v, area in labels.areas.items()}
-        scanned.append((image, file, {v: own for v, (own, area) in found.items() if area > least}))
+        scanned.append((image, file, found, {v for v in found if labels.areas[found[v]] > least}))
         voids.add(labels.void)
-    if not pairs:
-        return LabelledSet(root.resolve().name, (), ())
-
-    present = {value for *_, found in scanned for value in found}
+        indices |= set() if labels.palette else set(found)
+    present = {value for _, _, found, _ in scanned for value in found}
     if void is None:
         void = next((each for each in voids if each is not None and each not in given), None)
+    void = None if void is None else legend.value(void)
+    if not given and void is None and present - {0} == {1, VOID} and indices >= {1, VOID}:
+        # No file holds both, so these are one class, saved as 0/1 here and 0/255 there.
+        for _, _, found, counted in scanned:
+            if 1 in found:
+                found[VOID] = found.pop(1)
+                counted |= {VOID} if 1 in counted else set()
+        present.remove(1)
+
     background = {value for value, name in given.items() if _is_background(name)}
     background |= {0} - given.keys()
     ordered = [*given, *sorted(present - given.keys(), key=lambda v: (isinstance(v, str), v))]
-    values = [v for v in ordered if v not in background and v != void]
+    values = [value for value in ordered if value not in background and value != void]
     unnamed = "object" if len(values) == 1 else None
     name_of = {v: given.get(v) or unnamed or f"class_{str(v).lstrip('#')}" for v in values}
 
     samples = []
-    for image, file, found in scanned:
-        own = {name_of[value]: found[value] for value in found if value in name_of}
-        samples.append(MaskSample(image, frozenset(own), file, own, void, negative=not own))
-    legend = ", ".join(f"{value} is {name_of[value]}" for value in values if value in present)
+    for image, file, found, counted in scanned:
+        own: dict[str, tuple[Value, ...]] = {}
+        for value in found.keys() & name_of.keys():
+            own[name_of[value]] = (*own.get(name_of[value], ()), found[value])
+        classes = frozenset(name_of[value] for value in counted & name_of.keys())
+        samples.append(MaskSample(image, classes, file, own, found.get(void), negative=not own))  # type: ignore[arg-type]
+    key = ", ".join(f"{value} is {name_of[value]}" for value in values if value in present)
+    key += f"; {void} is void" if void is not None else ""
     return LabelledSet(
         root.resolve().name,
         tuple(samples),
         tuple(dict.fromkeys(name_of.values())),
         texts={name: None for value, name in name_of.items() if value not in given},
-        notes=(
-            f"{root}: masks for {len(samples)} images. {legend or 'All are empty'}"
-            + (f"; {void} is void." if void is not None else "."),
-        ),
+        notes=(f"{root}: masks for {len(samples)} images. {key or 'All are empty'}.",),
     )

@@ -1,7 +1,7 @@
 """Labels that are drawn as shapes: what the COCO, YOLO, LabelMe and VIA readers produce."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -30,19 +30,23 @@ class Shape(NamedTuple):
     geometry: Any
 
 
+def disc(label: str | None, x: float, y: float, radius: float) -> Shape:
+    return Shape(label, "ellipse", (x - radius, y - radius, x + radius, y + radius))
+
+
 def _draw(shape: Shape, size: tuple[int, int]) -> NDArray[Any]:
     width, height = size
     if shape.kind == "box":
         return fill_boxes([shape.geometry], size)
     if shape.kind == "polygons":
         parts = coco_masks.frPyObjects([each.tolist() for each in shape.geometry], height, width)
-        return coco_masks.decode(coco_masks.merge(parts))  # type: ignore[no-any-return]
+        return coco_masks.decode(coco_masks.merge(parts))
     if shape.kind == "rle":
         rle = shape.geometry
         if list(rle["size"]) != [height, width]:
             raise ValueError(f"a mask is {rle['size'][1]} x {rle['size'][0]}")
         listed = isinstance(rle["counts"], list)
-        return coco_masks.decode(coco_masks.frPyObjects(rle, height, width) if listed else rle)  # type: ignore[no-any-return]
+        return coco_masks.decode(coco_masks.frPyObjects(rle, height, width) if listed else rle)
     canvas = Image.new("1", size)
     pen = ImageDraw.Draw(canvas)
     if shape.kind == "outline":
@@ -118,6 +122,7 @@ def gather(
     samples: Iterable[Sample],
     classes: Iterable[str] = (),
     missing: Sequence[str] = (),
+    texts: Mapping[str, str | None] | None = None,
 ) -> LabelledSet:
     """A set from a reader's samples. `missing` names images that are labelled but not found."""
     samples = tuple(samples)
@@ -126,4 +131,4 @@ def gather(
     if missing:
         notes.append(f"{len(missing)} labelled images were not found, such as {missing[0]}.")
     ordered = tuple(dict.fromkeys([*classes, *used]))
-    return LabelledSet(path.resolve().name, samples, ordered, notes=tuple(notes))
+    return LabelledSet(path.resolve().name, samples, ordered, texts or {}, notes=tuple(notes))

@@ -1,0 +1,34 @@
+"""The `pgma` command. Each command imports the library only when it runs, so that help is quick."""
+
+import sys
+
+import typer
+
+from pgma import __version__
+from pgma.cli.evaluate import evaluate
+from pgma.cli.listing import listing
+from pgma.cli.segment import segment
+from pgma.cli.train import train
+from pgma.errors import PgmaError
+
+commands = typer.Typer(
+    help=f"pgma {__version__}: show one labelled example, a box or a name, and find that thing.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+commands.command(no_args_is_help=True)(segment)
+commands.command(no_args_is_help=True)(train)
+commands.command("eval", no_args_is_help=True)(evaluate)
+commands.command("list")(listing)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exit with 0 for success, 1 if some photos failed, and 2 if nothing could be done."""
+    try:
+        commands(arguments, prog_name="pgma")
+    except (PgmaError, OSError) as error:
+        print(f"pgma: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,78 @@
+"""`pgma eval`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pgma.cli import options as o
+from pgma.errors import PgmaError
+
+
+def evaluate(
+    data: Annotated[Path, Argument(help="A benchmark's folder, or your own labels.")],
+    model: Annotated[str, Option(help="As for segment. {fold} in a path picks each fold's model.")] = "base",
+    task: o.TaskName = None,
+    shots: Annotated[int, Option(help="Examples in each episode.")] = 1,
+    ways: Annotated[int, Option(help="Targets in each episode.")] = 1,
+    no_text: o.NoText = False,
+    text: Annotated[str | None, Option(help="Give every target these words for its name.")] = None,
+    episodes: Annotated[int | None, Option(help="How many a fold. By default each pair once.")] = None,
+    seed: int = 0,
+    may_be_absent: Annotated[bool, Option("--may-be-absent", help="Do not promise the model that the target is there.")] = False,
+    absent: Annotated[bool, Option("--absent", help="Count false alarms on queries without the target.")] = False,
+    grow_masks: Annotated[int, Option(help="Dilate example masks by this many pixels; erode if negative.")] = 0,
+    noise: Annotated[float, Option(help="Add Gaussian noise of this many grey levels.")] = 0.0,
+    benchmark: o.Benchmark = None,
+    fold: Annotated[int | None, Option(help="Score this fold alone.")] = None,
+    split: o.Split = "val",
+    masks: o.MaskFolder = None,
+    coco: Annotated[Path | None, Option(help="COCO's folder, for coco-to-pascal.")] = None,
+    classes: o.Classes = None,
+    label: o.Labels = None,
+    void: o.Void = None,
+    min_area: o.MinArea = 0.0,
+    json: Annotated[Path | None, Option(help="Write the report here too.")] = None,
+    best_examples: Annotated[bool, Option("--best-examples", help="List the images that make the best examples.")] = False,
+    cache: o.Cache = None,
+    device: o.Device = None,
+    precision: o.Precision = "auto",
+    plugin: o.Plugins = None,
+) -> None:
+    """Score a model on a benchmark or on your own labels."""
+    import pgma
+
+    o.load_plugins(plugin)
+    if json and json.exists() and '"protocol"' not in json.read_text(errors="replace"):
+        raise PgmaError(f"{json} exists and is not a report: choose another file for --json.")
+    labelled = o.read_data(
+        data, classes, label, void, min_area,
+        benchmark=benchmark, split=split, fold=fold, masks=masks, coco=coco,
+    )  # fmt: skip
+    folds = sorted({labelled.folds[name] for name in labelled.classes if name in labelled.folds})
+    report = pgma.evaluate(
+        {each: pgma.load(model.replace("{fold}", str(each)), device, precision) for each in folds}
+        if "{fold}" in model
+        else pgma.load(model, device, precision),
+        labelled,
+        shots=shots,
+        task=task or "fss",
+        text=False if no_text else text or True,
+        ways=ways,
+        episodes=episodes,
+        seed=seed,
+        assume_present=False if may_be_absent else None,
+        absent=absent,
+        grow_masks=grow_masks,
+        noise=noise,
+        cache=o.feature_cache(cache),
+    )
+    if os.environ.get("RANK", "0") != "0":
+        return
+    print(report)
+    for name, scores in report.examples.items() if best_examples else ():
+        best = ", ".join(f"{Path(image).name} ({iou:.0f})" for image, iou in list(scores.items())[:3])
+        print(f"Best examples of {name}: {best}")
+    if json:
+        report.save(json)

@@ -1,0 +1,65 @@
+"""`pgma segment`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from pgma.cli import options as o
+from pgma.errors import PgmaError
+
+
+def segment(
+    photos: Annotated[list[Path], Argument(help="Image files, or folders of them.")],
+    out: Annotated[Path, Option(help="The folder for the results.")] = Path("results"),
+    example: o.Images = None,
+    mask: o.Masks = None,
+    box: o.Boxes = None,
+    value: o.MaskValue = None,
+    name: o.Names = None,
+    examples: o.Labelled = None,
+    classes: o.Classes = None,
+    label: o.Labels = None,
+    void: o.Void = None,
+    no_text: o.NoText = False,
+    prompt: o.SavedPrompt = None,
+    save_prompt: Annotated[Path | None, Option(help="Save the prompt to this file.")] = None,
+    formats: Annotated[list[str] | None, Option("--format", help="Also write coco, yolo or labelme.")] = None,
+    assume_present: Annotated[bool, Option("--assume-present", help="Every photo holds every target.")] = False,
+    zoom: Annotated[int | None, Option(help="Cut photos into about ZOOM x ZOOM tiles.")] = None,
+    task: o.TaskName = None,
+    model: o.ModelName = None,
+    device: o.Device = None,
+    precision: o.Precision = "auto",
+    plugin: o.Plugins = None,
+) -> None:
+    """Find targets in photos, and write masks, overlays and a contact sheet."""
+    for path in photos:
+        if not path.exists():
+            raise PgmaError(f"{path} does not exist: check the path.")
+    if examples is None and (classes or label or void):
+        raise PgmaError("--classes, --label and --void describe --examples: give that too.")
+    from pgma.labelling import label_folder
+    from pgma.labelling.job import check_formats
+
+    wanted = ["png", "overlay", *o.listed(",".join(formats or []))]
+    check_formats(wanted)
+    o.load_plugins(plugin)
+    data = examples and o.read_data(examples, classes, label, void)
+    targets = o.read_targets(example, mask, box, value, name, data, no_text)
+    segmenter = o.make_segmenter(
+        targets, prompt, model, device, precision, task=task, assume_present=assume_present, zoom=zoom
+    )
+    if save_prompt:
+        segmenter.save(save_prompt)
+
+    def report(failure: str) -> None:
+        print(f"pgma: skipped: {failure}", file=sys.stderr)
+
+    summary = label_folder(segmenter, photos, out, formats=wanted, on_failure=report)
+    counts = {"labelled": summary.labelled, "already done": summary.kept, "failed": len(summary.failures)}
+    tally = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+    o.say(f"{tally}. See {out / 'index.html'}")
+    if summary.failures:
+        raise Exit(1)

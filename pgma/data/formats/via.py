@@ -1,0 +1,74 @@
+"""The VGG Image Annotator: its exports and its project files, versions 1 and 2."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from pgma.data.formats.locate import ImageFinder
+from pgma.data.formats.shapes import POINT_RADIUS, Shape, ShapeSample, disc, gather
+from pgma.data.labelled import LabelledSet
+from pgma.errors import PgmaError
+
+_CLASS_ATTRIBUTES = ("label", "class", "category", "type", "name", "names")
+UNNAMED = "object"
+
+
+def via_images(content: Any) -> list[dict[str, Any]]:
+    """The image entries, or none if this is not VIA's JSON."""
+    entries = content.get("_via_img_metadata", content).values() if isinstance(content, dict) else []
+    return [each for each in entries if isinstance(each, dict) and {"filename", "regions"} <= each.keys()]
+
+
+def _regions(image: dict[str, Any]) -> list[dict[str, Any]]:
+    regions = image["regions"]
+    return [each for each in (regions.values() if isinstance(regions, dict) else regions) if each]
+
+
+def _class_attribute(path: Path, images: list[dict[str, Any]]) -> str | None:
+    regions = [region for image in images for region in _regions(image)]
+    used = sorted({k for r in regions for k, value in r.get("region_attributes", {}).items() if value})
+    usual = [key for name in _CLASS_ATTRIBUTES for key in used if key.lower() == name]
+    if len(used) > 1 and not usual:
+        raise PgmaError(
+            f"The regions in {path} have the attributes {', '.join(used)}: rename the one that "
+            f"holds the class to 'label'."
+        )
+    return next(iter(usual + used), None)
+
+
+def _shape(label: str, drawn: dict[str, Any]) -> Shape:
+    match drawn["name"]:
+        case "rect":
+            x, y = drawn["x"], drawn["y"]
+            return Shape(label, "box", (x, y, x + drawn["width"], y + drawn["height"]))
+        case "circle" | "point":
+            return disc(label, drawn["cx"], drawn["cy"], drawn.get("r", POINT_RADIUS))
+        case "ellipse":
+            turn = complex(math.cos(theta := drawn.get("theta", 0)), math.sin(theta))
+            angles = [index * math.tau / 72 for index in range(72)]
+            rim = [complex(drawn["rx"] * math.cos(a), drawn["ry"] * math.sin(a)) * turn for a in angles]
+            return Shape(label, "outline", [(drawn["cx"] + z.real, drawn["cy"] + z.imag) for z in rim])
+    points = list(zip(drawn["all_points_x"], drawn["all_points_y"], strict=True))
+    # People often draw an outline with the polyline tool, ending where they began.
+    is_line = drawn["name"] == "polyline" and math.dist(points[0], points[-1]) > POINT_RADIUS
+    return Shape(label, "line" if is_line else "outline", points)
+
+
+def read_via(path: Path, content: Any) -> LabelledSet:
+    images = via_images(content)
+    attribute = _class_attribute(path, images)
+    finder = ImageFinder(path.parent)
+    samples, missing = [], []
+    for image in images:
+        shapes = []
+        for region in _regions(image):
+            value = region.get("region_attributes", {}).get(attribute)
+            # A checkbox attribute maps each ticked option to true.
+            ticked = [k for k, on in value.items() if on] if isinstance(value, dict) else [value]
+            labels = [str(each).strip() for each in ticked if each and str(each).strip()]
+            shapes += [_shape(label, region["shape_attributes"]) for label in labels or [UNNAMED]]
+        if (found := finder.find(image["filename"])) is not None:
+            samples.append(ShapeSample.of(found, shapes))
+        elif shapes:
+            missing.append(image["filename"])
+    return gather(path, "VIA", samples, missing=missing, texts={UNNAMED: None})

@@ -1,0 +1,61 @@
+"""A result's separate regions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from pycocotools import mask as coco_masks
+
+from pgma.predict import Result
+
+
+@dataclass(frozen=True)
+class Instance:
+    """One connected region of a target: `mask` is its box, whose top left is at `x`, `y`."""
+
+    target: int
+    score: float
+    x: int
+    y: int
+    mask: NDArray[np.bool_]
+
+    def outline(self) -> NDArray[Any]:
+        """One polygon through the centres of its rim pixels, with a slit to each hole: (N, 2)."""
+        contours, family = cv2.findContours(
+            self.mask.astype(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE
+        )
+        rings = [contour[:, 0] for contour in contours]
+        polygon = rings.pop(int(np.argmin(family[0, :, 3])))
+        # Holes nearest the top first: each then finds a short slit to what is already joined.
+        for hole in sorted(rings, key=lambda ring: ring[:, 1].min()):
+            hole = np.roll(hole, -int(hole[:, 1].argmin()), axis=0)
+            at = int(np.square(polygon - hole[0]).sum(axis=1).argmin())
+            polygon = np.concatenate([polygon[: at + 1], hole, hole[:1], polygon[at:]])
+        # Formats want three points even of a speck.
+        return np.resize(polygon, (max(len(polygon), 3), 2)) + np.array([self.x, self.y])
+
+    def rle(self, size: tuple[int, int]) -> dict[str, Any]:
+        """COCO's run-length code, made without a mask of the whole image."""
+        width, height = size
+        columns, rows = np.nonzero(np.diff(np.pad(self.mask.T, ((0, 0), (1, 1))), axis=1))
+        edges, repeats = np.unique((columns + self.x) * height + rows + self.y, return_counts=True)
+        counts = np.diff(edges[(repeats == 1) & (edges < width * height)], prepend=0, append=width * height)
+        code = coco_masks.frPyObjects({"size": [height, width], "counts": counts.tolist()}, height, width)
+        return {"size": [height, width], "counts": code["counts"].decode()}
+
+
+def find_instances(result: Result) -> Iterator[Instance]:
+    """Each region, scored by its mean probability times its target's presence."""
+    for target, presence in enumerate(result.scores):
+        mask = result.mask(target).view(np.uint8)
+        if not mask.any():
+            continue
+        probability = result.probability(target)
+        _, regions, stats, _ = cv2.connectedComponentsWithStats(mask)
+        for number, (x, y, width, height, _) in enumerate(stats[1:].tolist(), start=1):
+            box = (slice(y, y + height), slice(x, x + width))
+            own = regions[box] == number
+            yield Instance(target, round(float(probability[box][own].mean() * presence), 4), x, y, own)
