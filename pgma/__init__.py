@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from pgma.labelling import label_folder
     from pgma.models import FeatureCache, Model, build, compose, load
     from pgma.predict import Example, Result, Segmenter, Target, targets_of
+    from pgma.workbench.ablation import ablate
+    from pgma.workbench.explain import explain
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,10 +23,12 @@ __all__ = [
     "Result",
     "Segmenter",
     "Target",
+    "ablate",
     "build",
     "compose",
     "data",
     "evaluate",
+    "explain",
     "label_folder",
     "load",
     "needs",
@@ -40,11 +44,13 @@ _HOMES = {
     "models": ["FeatureCache", "Model", "build", "compose", "load"],
     "predict": ["Example", "Result", "Segmenter", "Target", "targets_of"],
     "labelling": ["label_folder"],
+    "workbench.ablation": ["ablate"],
+    "workbench.explain": ["explain"],
     "engine.evaluation": ["evaluate"],
     "engine.training": ["train"],
 }
 _PACKAGES = ["affinities", "assemble", "backbones", "data", "decoders", "needs", "priors"]
-_PACKAGES += ["registry", "tasks"]
+_PACKAGES += ["registry", "tasks", "testing"]
 
 
 def __getattr__(name: str) -> Any:

@@ -55,21 +55,31 @@ def cluster(
     for sample in data.samples:
         features = encoder([Picture(sample.image)], [LAYER], cache)[LAYER]
         vectors[sample] = unit_vectors(features)[0].cpu()
-        masks[sample] = {name: shrink(sample.mask(name) > 0, SIDE) > 0.5 for name in sorted(sample.classes)}
+        masks[sample] = {
+            name: shrink(sample.mask(name) > 0, SIDE) > 0.5 for name in sorted(sample.classes)
+        }
 
     def region(sample: Sample, name: str | None) -> Tensor:
         nothing = torch.zeros(SIDE, SIDE, dtype=torch.bool)
-        return masks[sample][name] if name else ~torch.stack([nothing, *masks[sample].values()]).any(0)
+        return (
+            masks[sample][name] if name else ~torch.stack([nothing, *masks[sample].values()]).any(0)
+        )
 
     def centres_of(name: str | None, samples: list[Sample], count: int) -> Tensor:
-        inside = [vectors[s][resize(region(s, name).float(), vectors[s].shape[:2]) > 0.9] for s in samples]
+        inside = [
+            vectors[s][resize(region(s, name).float(), vectors[s].shape[:2]) > 0.9] for s in samples
+        ]
         return _k_means(torch.cat(inside), count)
 
     large = {
         name: [each for each in samples if masks[each][name].float().mean() > 4 * LEAST_AREA]
         for name, samples in data.by_class.items()
     }
-    parts = {name: centres_of(name, samples, PARTS) for name, samples in large.items() if len(samples) > 3}
+    parts = {
+        name: centres_of(name, samples, PARTS)
+        for name, samples in large.items()
+        if len(samples) > 3
+    }
     backgrounds = centres_of(None, list(data.samples), BACKGROUNDS)
 
     for sample in data.samples:

@@ -55,10 +55,16 @@ def _walk(start: Pixels, steps: int, wobble: float, rng: np.random.Generator) ->
     return start + np.stack([np.cos(heading), np.sin(heading)], axis=1).cumsum(axis=0) * 7
 
 
-def _outline(centre: Pixels, radii: Pixels, turn: float, rough: float, rng: np.random.Generator) -> Pixels:
+def _outline(
+    centre: Pixels, radii: Pixels, turn: float, rough: float, rng: np.random.Generator
+) -> Pixels:
     angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
-    swell = 1 + sum(rng.normal(0, rough / k) * np.sin(k * angles + rng.uniform(0, 7)) for k in range(2, 9))
-    points = (radii[0] * np.cos(angles) + 1j * radii[1] * np.sin(angles)) * swell * np.exp(1j * turn)
+    swell = 1 + sum(
+        rng.normal(0, rough / k) * np.sin(k * angles + rng.uniform(0, 7)) for k in range(2, 9)
+    )
+    points = (
+        (radii[0] * np.cos(angles) + 1j * radii[1] * np.sin(angles)) * swell * np.exp(1j * turn)
+    )
     return centre + np.stack([points.real, points.imag], axis=1)
 
 
@@ -81,7 +87,15 @@ class Paint:
         surface = None if shaded else Surface.draw(photos, rng)
         shade = rng.uniform(0.35, 0.8) ** rng.choice([1, 1, -0.7])
         blur = rng.uniform(0.3, 7 if kind == "blob" and shaded else 1.4)
-        return cls(kind, rng.uniform(0.5, 1.8), rng.uniform(0, 0.5), rng.uniform(0.1, 0.6), surface, shade, blur)
+        return cls(
+            kind,
+            rng.uniform(0.5, 1.8),
+            rng.uniform(0, 0.5),
+            rng.uniform(0.1, 0.6),
+            surface,
+            shade,
+            blur,
+        )
 
     def stencil(self, rng: np.random.Generator) -> Image.Image:
         canvas = Image.new("L", (SIDE * OVERSAMPLE,) * 2)
@@ -90,7 +104,9 @@ class Paint:
         def stroke(points: Pixels, width: float) -> None:
             for index in range(0, len(points) - 1, 3):
                 piece = (points[index : index + 4] * OVERSAMPLE).ravel().tolist()
-                pen.line(piece, 255, max(round(width * OVERSAMPLE * rng.uniform(0.7, 1.3)), 2), "curve")
+                pen.line(
+                    piece, 255, max(round(width * OVERSAMPLE * rng.uniform(0.7, 1.3)), 2), "curve"
+                )
 
         def fill(points: Pixels) -> None:
             pen.polygon((points * OVERSAMPLE).ravel().tolist(), 255)
@@ -103,13 +119,20 @@ class Paint:
                 path += centre - path[len(path) // 2]
                 stroke(path, 4.5 * size)
                 for _ in range(rng.integers(2, 6) if self.kind == "branch" else 0):
-                    stroke(_walk(rng.choice(path), rng.integers(6, 25), 1.6 * self.rough, rng), 3 * size)
+                    stroke(
+                        _walk(rng.choice(path), rng.integers(6, 25), 1.6 * self.rough, rng),
+                        3 * size,
+                    )
             elif self.kind == "leaves":
                 for angle in rng.uniform(0, 7, rng.integers(3, 10)):
                     length = 26 * size * rng.uniform(0.6, 1.3)
                     tip = centre + 1.3 * length * np.array([np.cos(angle), np.sin(angle)])
                     stroke(np.stack([centre, tip]), 2.5 * size)
-                    fill(_outline(tip, length * np.array([1, self.slim]), angle, 1.5 * self.rough, rng))
+                    fill(
+                        _outline(
+                            tip, length * np.array([1, self.slim]), angle, 1.5 * self.rough, rng
+                        )
+                    )
             else:
                 radii = (7 if self.kind == "specks" else 50) * size * np.array([1, self.slim + 0.4])
                 points = _outline(centre, radii, turn, self.rough, rng)
@@ -135,7 +158,9 @@ def paint_family(photos: Sequence[Path], seed: int) -> list[tuple[Image.Image, N
         for index in rng.permutation(2):
             paint = paints[index]
             stencil = paint.stencil(rng)
-            cover = np.asarray(stencil.filter(ImageFilter.GaussianBlur(paint.blur)))[..., None] / 255
+            cover = (
+                np.asarray(stencil.filter(ImageFilter.GaussianBlur(paint.blur)))[..., None] / 255
+            )
             fill = paint.surface.render(rng) if paint.surface else pixels * paint.shade
             pixels = pixels + cover * (fill - pixels)
             labels[np.asarray(stencil) >= 128] = index + 1

@@ -20,7 +20,10 @@ LEAST_AREA = 0.003
 
 def _without_specks(data: LabelledSet) -> LabelledSet:
     samples = [
-        replace(each, classes=frozenset(n for n in each.classes if (each.mask(n) == 1).mean() > LEAST_AREA))
+        replace(
+            each,
+            classes=frozenset(n for n in each.classes if (each.mask(n) == 1).mean() > LEAST_AREA),
+        )
         for each in data.samples
     ]
     return replace(data, samples=tuple(samples))
@@ -39,10 +42,14 @@ def _generate(folder: Path, photos: list[LabelledSet], cache: pgma.FeatureCache)
     for family in range(FAMILIES):
         for view, (image, labels) in enumerate(paint_family(grounds, family)):
             image.save(path := folder / f"{family}-{view}.jpg", quality=90)
-            values = {f"painted {family}/{value}": value for value in (1, 2) if (labels == value).any()}
+            values = {
+                f"painted {family}/{value}": value for value in (1, 2) if (labels == value).any()
+            }
             keep("painted", path, Image.fromarray(labels), values)
     for sample, kind, labels, values in cluster(photos[0] + photos[1], cache):
-        full = Image.fromarray(labels).resize(Image.open(sample.image).size, Image.Resampling.NEAREST)
+        full = Image.fromarray(labels).resize(
+            Image.open(sample.image).size, Image.Resampling.NEAREST
+        )
         keep(kind, sample.image, full, values)
     (folder / "index.json").write_text(json.dumps(index))
 
@@ -60,9 +67,17 @@ def read_sources(voc: Path, coco: Path, work: Path) -> dict[str, LabelledSet]:
     sources = {name: _without_specks(data) for name, data in photos.items()}
     for kind, entries in json.loads((folder / "index.json").read_text()).items():
         samples = tuple(
-            MaskSample(Path(image), frozenset(values), Path(file), {n: (v,) for n, v in values.items()}, None)
+            MaskSample(
+                Path(image),
+                frozenset(values),
+                Path(file),
+                {n: (v,) for n, v in values.items()},
+                None,
+            )
             for image, file, values in entries
         )
         classes = tuple(sorted({name for sample in samples for name in sample.classes}))
-        sources[kind] = LabelledSet(f"generated {kind}", samples, classes, texts=dict.fromkeys(classes))
+        sources[kind] = LabelledSet(
+            f"generated {kind}", samples, classes, texts=dict.fromkeys(classes)
+        )
     return sources

@@ -7,7 +7,7 @@ from typing import Any
 from sources import read_sources
 
 import pgma
-from pgma.data.labelled import LabelledSet
+from pgma.data import LabelledSet, coco20i, pascal5i
 
 MIX = {
     "voc": 0.31,
@@ -19,19 +19,50 @@ MIX = {
 }
 SETTINGS = {
     "base": {"pool": 9000, "steps": 3000},
-    "fast": {"pool": 6000, "steps": 2500},
+    "fast": {"pool": 6000, "steps": 2000},
 }
+# The settings were chosen with a third of VOC's train images held out; a final run uses them all.
+COMMON = {"batch_size": 16, "learning_rate": 5e-3, "weight_decay": 0.05, "hold_out": 0}
 
 
 def train_shipped(
     name: str, sources: dict[str, LabelledSet], work: Path, out: Path, **options: Any
 ) -> pgma.Model:
-    settings = {"batch_size": 16, "learning_rate": 4e-3, "weight_decay": 0.05, "hold_out": 0}
+    settings: dict[str, Any] = COMMON | SETTINGS[name] | {"mix": [MIX[each] for each in sources]}
     return pgma.train(
         pgma.build(name, precision="fp32"),
         list(sources.values()),
         out,
         cache=pgma.FeatureCache(work / "cache"),
-        mix=[MIX[source] for source in sources],
-        **settings | SETTINGS[name] | options,
+        **settings | options,
     )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", choices=SETTINGS)
+    parser.add_argument("voc", type=Path)
+    parser.add_argument("coco", type=Path)
+    parser.add_argument("--work", type=Path, required=True, help="for runs and 25 GB of features")
+    parser.add_argument("--steps", type=int)
+    unseen = parser.add_mutually_exclusive_group()
+    unseen.add_argument("--pascal-fold", type=int, help="leave out this fold's classes")
+    unseen.add_argument("--coco-fold", type=int, help="leave out this fold's classes, and COCO val")
+    given = parser.parse_args()
+
+    tag, options = given.model, {"steps": given.steps} if given.steps else {}
+    if given.pascal_fold is not None:
+        tag += f"-pascal{given.pascal_fold}"
+        options["unseen"] = pascal5i(given.voc, fold=given.pascal_fold).classes
+    if given.coco_fold is not None:
+        tag += f"-coco{given.coco_fold}"
+        options["unseen"] = coco20i(given.coco, fold=given.coco_fold).classes
+        options["mix"] = list((MIX | {"coco-val": 0}).values())
+        options["pool"] = round(SETTINGS[given.model]["pool"] * sum(options["mix"]))
+    sources = read_sources(given.voc, given.coco, given.work)
+    train_shipped(given.model, sources, given.work, given.work / "runs" / tag, **options)
+    print(given.work / "runs" / tag / "model.safetensors")
+
+
+if __name__ == "__main__":
+    main()

@@ -5,4 +5,10 @@ from pgma.affinities.cross import CrossAffinity
 from pgma.affinities.high_order import HighOrderCrossAffinity, HighOrderSelfAffinity
 from pgma.affinities.self import SelfAffinity
 
-__all__ = ['Affinity', 'CrossAffinity', 'HighOrderCrossAffinity', 'HighOrderSelfAffinity', 'SelfAffinity']
+__all__ = [
+    "Affinity",
+    "CrossAffinity",
+    "HighOrderCrossAffinity",
+    "HighOrderSelfAffinity",
+    "SelfAffinity",
+]

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from pgma.affinities.base import Affinity
 from pgma.affinities.cross import masked_vectors
 from pgma.maps import mask_on_grid, resize
-from pgma.needs import Either, Mask, Need, Output, Query, Step, Support
+from pgma.needs import Either, Mask, Need, Output, Step, Support
 from pgma.registry import AFFINITIES
 
 # A row of an affinity is the attention's feature vector, which ties the weights to one grid.

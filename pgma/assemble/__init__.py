@@ -3,4 +3,4 @@
 from pgma.assemble.base import Assembler
 from pgma.assemble.gau import GAU
 
-__all__ = ['Assembler', 'GAU']
+__all__ = ["GAU", "Assembler"]

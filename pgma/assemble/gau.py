@@ -15,7 +15,9 @@ class GAU(Assembler):
     Examples are averaged; with `joint`, one softmax spans them, so that the closest wins.
     """
 
-    def __init__(self, *, temperature: float = 1.0, minmax: bool = True, joint: bool = False):
+    def __init__(
+        self, *, temperature: float = 1.0, minmax: bool = True, joint: bool = False
+    ) -> None:
         super().__init__()
         self.temperature, self.minmax, self.joint = temperature, minmax, joint
 

@@ -8,4 +8,14 @@ from pgma.backbones.pixels import Pixels
 from pgma.backbones.resnet import ResNet
 from pgma.backbones.timm_model import TimmModel
 
-__all__ = ['Backbone', 'ClipResNet', 'ClipVit', 'DinoV2', 'Layer', 'Pixels', 'ResNet', 'TextBackbone', 'TimmModel']
+__all__ = [
+    "Backbone",
+    "ClipResNet",
+    "ClipVit",
+    "DinoV2",
+    "Layer",
+    "Pixels",
+    "ResNet",
+    "TextBackbone",
+    "TimmModel",
+]

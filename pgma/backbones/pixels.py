@@ -49,7 +49,9 @@ class Pixels(Backbone):
         light = (red + green + blue) / 3
         colour = torch.cat([light, 2 * (red - green), red + green - 2 * blue], dim=1)
         near, middle, far = (_blur(colour, radius) for radius in (1, 3, 8))
-        contrasts = torch.cat([colour[:, :1] - near[:, :1], (near - middle)[:, :1], (colour - far)[:, :1]], 1)
+        contrasts = torch.cat(
+            [colour[:, :1] - near[:, :1], (near - middle)[:, :1], (colour - far)[:, :1]], 1
+        )
         # Relative to the image's own contrast, so that exposure does not matter.
         scale = contrasts.square().mean(dim=(2, 3), keepdim=True).sqrt() + 0.02
         contrasts = torch.tanh(contrasts / scale / 3)

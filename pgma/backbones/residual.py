@@ -30,9 +30,7 @@ def _blocks(net: Any) -> Iterator[tuple[int, str, Any]]:
 def block_layers(net: Any, max_stride: int = 32) -> dict[str, Layer]:
     """A layer for each block, named as in `stage3.1`."""
     return {
-        name: Layer(
-            getattr(block, "conv3", block.conv2).out_channels, min(2 << stage, max_stride)
-        )
+        name: Layer(getattr(block, "conv3", block.conv2).out_channels, min(2 << stage, max_stride))
         for stage, name, block in _blocks(net)
     }
 

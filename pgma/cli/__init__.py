@@ -5,7 +5,10 @@ import sys
 import typer
 
 from pgma import __version__
+from pgma.cli.app import app
 from pgma.cli.evaluate import evaluate
+from pgma.cli.explain import explain
+from pgma.cli.export import export
 from pgma.cli.listing import listing
 from pgma.cli.segment import segment
 from pgma.cli.train import train
@@ -23,6 +26,9 @@ commands.command(no_args_is_help=True)(segment)
 commands.command(no_args_is_help=True)(train)
 commands.command("eval", no_args_is_help=True)(evaluate)
 commands.command("list")(listing)
+commands.command(no_args_is_help=True)(explain)
+commands.command(no_args_is_help=True)(export)
+commands.command()(app)
 
 
 def main(arguments: list[str] | None = None) -> None:

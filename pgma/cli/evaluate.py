@@ -12,17 +12,27 @@ from pgma.errors import PgmaError
 
 def evaluate(
     data: Annotated[Path, Argument(help="A benchmark's folder, or your own labels.")],
-    model: Annotated[str, Option(help="As for segment. {fold} in a path picks each fold's model.")] = "base",
+    model: Annotated[
+        str, Option(help="As for segment. {fold} in a path picks each fold's model.")
+    ] = "base",
     task: o.TaskName = None,
     shots: Annotated[int, Option(help="Examples in each episode.")] = 1,
     ways: Annotated[int, Option(help="Targets in each episode.")] = 1,
     no_text: o.NoText = False,
     text: Annotated[str | None, Option(help="Give every target these words for its name.")] = None,
-    episodes: Annotated[int | None, Option(help="How many a fold. By default each pair once.")] = None,
+    episodes: Annotated[
+        int | None, Option(help="How many a fold. By default each pair once.")
+    ] = None,
     seed: int = 0,
-    may_be_absent: Annotated[bool, Option("--may-be-absent", help="Do not promise the model that the target is there.")] = False,
-    absent: Annotated[bool, Option("--absent", help="Count false alarms on queries without the target.")] = False,
-    grow_masks: Annotated[int, Option(help="Dilate example masks by this many pixels; erode if negative.")] = 0,
+    may_be_absent: Annotated[
+        bool, Option("--may-be-absent", help="Do not promise the model that the target is there.")
+    ] = False,
+    absent: Annotated[
+        bool, Option("--absent", help="Count false alarms on queries without the target.")
+    ] = False,
+    grow_masks: Annotated[
+        int, Option(help="Dilate example masks by this many pixels; erode if negative.")
+    ] = 0,
     noise: Annotated[float, Option(help="Add Gaussian noise of this many grey levels.")] = 0.0,
     benchmark: o.Benchmark = None,
     fold: Annotated[int | None, Option(help="Score this fold alone.")] = None,
@@ -34,7 +44,9 @@ def evaluate(
     void: o.Void = None,
     min_area: o.MinArea = 0.0,
     json: Annotated[Path | None, Option(help="Write the report here too.")] = None,
-    best_examples: Annotated[bool, Option("--best-examples", help="List the images that make the best examples.")] = False,
+    best_examples: Annotated[
+        bool, Option("--best-examples", help="List the images that make the best examples.")
+    ] = False,
     cache: o.Cache = None,
     device: o.Device = None,
     precision: o.Precision = "auto",
@@ -72,7 +84,9 @@ def evaluate(
         return
     print(report)
     for name, scores in report.examples.items() if best_examples else ():
-        best = ", ".join(f"{Path(image).name} ({iou:.0f})" for image, iou in list(scores.items())[:3])
+        best = ", ".join(
+            f"{Path(image).name} ({iou:.0f})" for image, iou in list(scores.items())[:3]
+        )
         print(f"Best examples of {name}: {best}")
     if json:
         report.save(json)

@@ -10,7 +10,9 @@ from pgma.errors import unknown_name
 
 
 def listing(
-    what: Annotated[str | None, Argument(help="One kind, such as priors; or a task or model to show.")] = None,
+    what: Annotated[
+        str | None, Argument(help="One kind, such as priors; or a task or model to show.")
+    ] = None,
     plugin: o.Plugins = None,
 ) -> None:
     """List the models, tasks and components."""
@@ -23,8 +25,12 @@ def listing(
     o.load_plugins(plugin)
     tasks = {name: Task.of(name) for name in registry.TASKS.names()}
     tables = {
-        "models": {name: "Ready to use." if name in READY else "A recipe to train." for name in RECIPES},
-        "tasks": {name: f"{len(task)} pairs, {READINGS[task.examples]}." for name, task in tasks.items()},
+        "models": {
+            name: "Ready to use." if name in READY else "A recipe to train." for name in RECIPES
+        },
+        "tasks": {
+            name: f"{len(task)} pairs, {READINGS[task.examples]}." for name, task in tasks.items()
+        },
     }
     for kind in ("backbones", "priors", "affinities", "assemblers", "decoders"):
         entries = getattr(registry, kind.upper())

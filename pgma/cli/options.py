@@ -11,31 +11,62 @@ from typer import Option
 from pgma.errors import PgmaError, unknown_name
 
 if TYPE_CHECKING:
-    from pgma import FeatureCache, Segmenter, Target
+    from pgma import FeatureCache, Model, Segmenter, Target
     from pgma.data import LabelledSet
 
-ModelName = Annotated[str | None, Option("--model", help="base (the default), fast, free, or a saved model.")]
-Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, ... By default a GPU if there is one.")]
+ModelName = Annotated[
+    str | None, Option("--model", help="base (the default), fast, free, or a saved model.")
+]
+Device = Annotated[
+    str | None, Option(help="cpu, cuda, cuda:1, ... By default a GPU if there is one.")
+]
 Precision = Annotated[str, Option(help="auto, fp32, bf16 or fp16.")]
-Plugins = Annotated[list[Path] | None, Option("--plugin", help="A Python file that registers components.")]
-Cache = Annotated[Path | None, Option(help="A folder that keeps the backbones' features between runs.")]
-TaskName = Annotated[str | None, Option("--task", help="fss, zss, bbox, coseg, cross_domain, or a plug-in's.")]
+Plugins = Annotated[
+    list[Path] | None, Option("--plugin", help="A Python file that registers components.")
+]
+Cache = Annotated[
+    Path | None, Option(help="A folder that keeps the backbones' features between runs.")
+]
+TaskName = Annotated[
+    str | None, Option("--task", help="fss, zss, bbox, coseg, cross_domain, or a plug-in's.")
+]
 
-Images = Annotated[list[Path] | None, Option("--example", help="An image of the target. Repeat for more.")]
+Images = Annotated[
+    list[Path] | None, Option("--example", help="An image of the target. Repeat for more.")
+]
 Masks = Annotated[list[Path] | None, Option("--mask", help="The mask of each --example, in order.")]
-Boxes = Annotated[list[str] | None, Option("--box", help="x0,y0,x1,y1 for each --example, in order.")]
-MaskValue = Annotated[str | None, Option("--value", help="Which index or #rrggbb colour of the masks is meant.")]
-Names = Annotated[list[str] | None, Option("--name", help="The target's name. With no example, repeat for more.")]
-NoText = Annotated[bool, Option("--no-text", help="Use names only as labels, and not to find things.")]
-Labelled = Annotated[Path | None, Option("--examples", help="A labelled folder or file; each class is a target.")]
-SavedPrompt = Annotated[Path | None, Option("--prompt", help="A saved prompt, in place of examples.")]
+Boxes = Annotated[
+    list[str] | None, Option("--box", help="x0,y0,x1,y1 for each --example, in order.")
+]
+MaskValue = Annotated[
+    str | None, Option("--value", help="Which index or #rrggbb colour of the masks is meant.")
+]
+Names = Annotated[
+    list[str] | None, Option("--name", help="The target's name. With no example, repeat for more.")
+]
+NoText = Annotated[
+    bool, Option("--no-text", help="Use names only as labels, and not to find things.")
+]
+Labelled = Annotated[
+    Path | None, Option("--examples", help="A labelled folder or file; each class is a target.")
+]
+SavedPrompt = Annotated[
+    Path | None, Option("--prompt", help="A saved prompt, in place of examples.")
+]
 
 Classes = Annotated[str | None, Option(help="Use only these classes, separated by commas.")]
-Labels = Annotated[list[str] | None, Option("--label", help="VALUE=NAME names a mask value, even 0. Repeat it.")]
+Labels = Annotated[
+    list[str] | None, Option("--label", help="VALUE=NAME names a mask value, even 0. Repeat it.")
+]
 Void = Annotated[str | None, Option(help="The mask value to ignore.")]
 MinArea = Annotated[float, Option(help="A class counts in a mask only above this share of it.")]
-Benchmark = Annotated[str | None, Option(help="pascal5i, coco20i, fss1000 or coco-to-pascal. The first two are recognised.")]
-Split = Annotated[str, Option(help="A benchmark's split: for VOC, a list in ImageSets/Segmentation.")]
+Benchmark = Annotated[
+    str | None,
+    Option(help="pascal5i, coco20i, fss1000 or coco-to-pascal. The first two are recognised."),
+]
+Split = Annotated[
+    str, Option(help="A benchmark's split: for VOC, a list in ImageSets/Segmentation.")
+]
 MaskFolder = Annotated[str | None, Option("--masks", help="VOC's folder of masks.")]
 
 
@@ -58,10 +89,28 @@ def load_plugins(files: list[Path] | None) -> None:
         spec.loader.exec_module(module)
 
 
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise PgmaError(
+            f'This needs {error.name}: run pip install ".[{extra}]" in the pgma folder.'
+        ) from None
+
+
+def load_trained(name: str | None, device: str | None, precision: str) -> "Model":
+    from pgma.models.factory import DEFAULT_MODEL, load, untrained_error
+
+    model = load(name or DEFAULT_MODEL, device, precision)
+    if model.learns and not model.trained_on:
+        raise untrained_error(model.name)
+    return model
+
+
 def feature_cache(folder: Path | None) -> "FeatureCache | None":
     from pgma import FeatureCache
 
-    return folder and FeatureCache(folder)
+    return FeatureCache(folder) if folder else None
 
 
 def listed(text: str) -> list[str]:
@@ -93,7 +142,9 @@ def read_data(
         "pascal5i": lambda: sets.pascal5i(path, split or "", fold=fold, masks=masks),
         "coco20i": lambda: sets.coco20i(path, split or "", fold=fold),
         "fss1000": lambda: sets.fss1000(path, split or ""),
-        "coco-to-pascal": lambda: sets.coco_to_pascal(coco or path, path, split or "", fold=fold, masks=masks),
+        "coco-to-pascal": lambda: sets.coco_to_pascal(
+            coco or path, path, split or "", fold=fold, masks=masks
+        ),
     }
     if benchmark := benchmark or (split and find_benchmark(path)):
         if benchmark not in readers:
@@ -132,10 +183,14 @@ def read_targets(
     if data is not None and (images or names):
         raise PgmaError("--examples brings its own targets: drop --example and --name.")
     if masks and boxes:
-        raise PgmaError("Both --mask and --box are given: use one, or label a folder for --examples.")
+        raise PgmaError(
+            "Both --mask and --box are given: use one, or label a folder for --examples."
+        )
     if len(masks or boxes) not in (0, len(images)):
         option = "--mask" if masks else "--box"
-        raise PgmaError(f"There are {len(images)} --example and {len(masks or boxes)} {option}: give one for each.")
+        raise PgmaError(
+            f"{len(images)} --example but {len(masks or boxes)} {option}: give one for each."
+        )
     if images and len(names) > 1:
         raise PgmaError("--example shows one target: give one --name, or use --examples.")
     if data is not None:
@@ -144,7 +199,9 @@ def read_targets(
     elif images:
         chosen = None if value is None else mask_value(value)
         examples = [
-            Example(image, masks[i] if masks else None, _box(boxes[i]) if boxes else None, value=chosen)
+            Example(
+                image, masks[i] if masks else None, _box(boxes[i]) if boxes else None, value=chosen
+            )
             for i, image in enumerate(images)
         ]
         targets = [Target(names[0] if names else None, examples)]
@@ -170,16 +227,17 @@ def make_segmenter(
 ) -> "Segmenter":
     """A prompt from targets or from a file. `options` that are set replace a saved prompt's."""
     import pgma
-    from pgma.models.factory import DEFAULT_MODEL, untrained_error
 
     if bool(targets) == bool(saved):
         raise PgmaError("Say what to find in one way: --example, --name, --examples or --prompt.")
-    loaded = pgma.load(model or DEFAULT_MODEL, device, precision) if model or targets else None
-    if loaded and loaded.learns and not loaded.trained_on:
-        raise untrained_error(loaded.name)
+    loaded = load_trained(model, device, precision) if model or targets else None
     options = {name: value for name, value in options.items() if value not in (None, False)}
     if loaded and not saved:
         return loaded.prompt(targets, **options)
     old = pgma.Segmenter.load(saved or "", loaded, device=device, precision=precision)
-    kept = {"task": old.task, "assume_present": old.assume_present, "zoom": old.zoom}
+    kept: dict[str, Any] = {
+        "task": old.task,
+        "assume_present": old.assume_present,
+        "zoom": old.zoom,
+    }
     return old.model.prompt(old.targets, **kept | options) if options else old

@@ -25,8 +25,12 @@ def segment(
     no_text: o.NoText = False,
     prompt: o.SavedPrompt = None,
     save_prompt: Annotated[Path | None, Option(help="Save the prompt to this file.")] = None,
-    formats: Annotated[list[str] | None, Option("--format", help="Also write coco, yolo or labelme.")] = None,
-    assume_present: Annotated[bool, Option("--assume-present", help="Every photo holds every target.")] = False,
+    formats: Annotated[
+        list[str] | None, Option("--format", help="Also write coco, yolo or labelme.")
+    ] = None,
+    assume_present: Annotated[
+        bool, Option("--assume-present", help="Every photo holds every target.")
+    ] = False,
     zoom: Annotated[int | None, Option(help="Cut photos into about ZOOM x ZOOM tiles.")] = None,
     task: o.TaskName = None,
     model: o.ModelName = None,
@@ -46,10 +50,17 @@ def segment(
     wanted = ["png", "overlay", *o.listed(",".join(formats or []))]
     check_formats(wanted)
     o.load_plugins(plugin)
-    data = examples and o.read_data(examples, classes, label, void)
+    data = o.read_data(examples, classes, label, void) if examples else None
     targets = o.read_targets(example, mask, box, value, name, data, no_text)
     segmenter = o.make_segmenter(
-        targets, prompt, model, device, precision, task=task, assume_present=assume_present, zoom=zoom
+        targets,
+        prompt,
+        model,
+        device,
+        precision,
+        task=task,
+        assume_present=assume_present,
+        zoom=zoom,
     )
     if save_prompt:
         segmenter.save(save_prompt)
@@ -58,7 +69,11 @@ def segment(
         print(f"pgma: skipped: {failure}", file=sys.stderr)
 
     summary = label_folder(segmenter, photos, out, formats=wanted, on_failure=report)
-    counts = {"labelled": summary.labelled, "already done": summary.kept, "failed": len(summary.failures)}
+    counts = {
+        "labelled": summary.labelled,
+        "already done": summary.kept,
+        "failed": len(summary.failures),
+    }
     tally = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
     o.say(f"{tally}. See {out / 'index.html'}")
     if summary.failures:

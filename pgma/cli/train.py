@@ -11,16 +11,26 @@ from pgma.errors import PgmaError
 
 def train(
     data: Annotated[Path, Argument(help="A benchmark's folder, or your own labels.")],
-    model: Annotated[str, Option(help="A trained model to fine-tune, or a recipe to train anew.")] = "base",
-    out: Annotated[Path | None, Option(help="The run's folder. The same command again resumes it.")] = None,
+    model: Annotated[
+        str, Option(help="A trained model to fine-tune, or a recipe to train anew.")
+    ] = "base",
+    out: Annotated[
+        Path | None, Option(help="The run's folder. The same command again resumes it.")
+    ] = None,
     steps: Annotated[int | None, Option(help="By default the recipe's schedule.")] = None,
-    settings: Annotated[list[str] | None, Option("--set", help="NAME=VALUE for any training setting.")] = None,
-    config: Annotated[Path | None, Option(help="An mmengine config file of settings, `recipe` and `hooks`.")] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", help="NAME=VALUE for any training setting.")
+    ] = None,
+    config: Annotated[
+        Path | None, Option(help="An mmengine config file of settings, `recipe` and `hooks`.")
+    ] = None,
     benchmark: o.Benchmark = None,
     fold: Annotated[int | None, Option(help="Leave this fold's classes out.")] = None,
     split: o.Split = "train",
     masks: o.MaskFolder = None,
-    also: Annotated[list[Path] | None, Option(help="More data to train on, less the fold's classes.")] = None,
+    also: Annotated[
+        list[Path] | None, Option(help="More data to train on, less the fold's classes.")
+    ] = None,
     classes: o.Classes = None,
     label: o.Labels = None,
     void: o.Void = None,
@@ -38,7 +48,9 @@ def train(
     from pgma.models.factory import READY
 
     o.load_plugins(plugin)
-    given = _read_settings(config, settings or []) | ({} if steps is None else {"steps": steps})
+    given: dict[str, Any] = _read_settings(config, settings or []) | (
+        {} if steps is None else {"steps": steps}
+    )
     changes = given.pop("recipe", {})
     if model in RECIPES and (changes or model not in READY):
         learner = pgma.build(model, device, precision, **changes)
@@ -46,7 +58,9 @@ def train(
         raise PgmaError(f"{model} is already trained, so its recipe is fixed: start from a recipe.")
     else:
         learner = pgma.load(model, device, precision)
-    first = o.read_data(data, classes, label, void, benchmark=benchmark, split=split, fold=fold, masks=masks)
+    first = o.read_data(
+        data, classes, label, void, benchmark=benchmark, split=split, fold=fold, masks=masks
+    )
     unseen = [name for name, own in first.folds.items() if own == fold]
     sets = [first, *(as_labelled(path, "train").without(unseen) for path in also or [])]
     out = out or new_run_folder(learner.name)
@@ -67,7 +81,9 @@ def _read_settings(config: Path | None, assignments: list[str]) -> dict[str, Any
             raise PgmaError(f"--set {name} has no value: write it as --set batch_size=4.")
         try:
             # YAML reads 1e-3 as text.
-            settings[name] = float(text) if "e-" in text and text[0].isdigit() else yaml.safe_load(text)
+            settings[name] = (
+                float(text) if "e-" in text and text[0].isdigit() else yaml.safe_load(text)
+            )
         except (yaml.YAMLError, ValueError):
             raise PgmaError(f"--set {name} has the value {text!r}: write it as in YAML.") from None
     return settings

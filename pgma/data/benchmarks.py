@@ -90,7 +90,9 @@ def coco20i(root: Folder, split: str = "val", *, fold: int | None = None) -> Lab
     folder = _need(Path(root).expanduser() / "annotations", "COCO")
     files = sorted(folder.glob(f"instances_{split}*.json"))
     if not files:
-        raise PgmaError(f"{folder} has no instances_{split}*.json: unpack COCO's annotations there.")
+        raise PgmaError(
+            f"{folder} has no instances_{split}*.json: unpack COCO's annotations there."
+        )
     data = read_coco(files[0])
     folds = {name: index % len(FOLDS) for index, name in enumerate(data.classes)}
     facts = {"split": files[0].stem.removeprefix("instances_")}
@@ -101,7 +103,7 @@ def coco20i(root: Folder, split: str = "val", *, fold: int | None = None) -> Lab
 def coco_to_pascal(
     coco: Folder, voc: Folder, split: str = "val", *, fold: int | None, masks: str | None = None
 ) -> LabelledSet:
-    """Train on a COCO-20i fold's training classes; score the PASCAL classes that those leave out."""
+    """Train on a COCO-20i fold's training classes; score the PASCAL classes left out."""
     if fold is None:
         raise PgmaError("COCO to PASCAL is run a fold at a time: choose fold 0, 1, 2 or 3.")
     if split.startswith("train"):
@@ -112,7 +114,9 @@ def coco_to_pascal(
     return replace(data, name="COCO to PASCAL", folds=dict.fromkeys(data.classes, fold))
 
 
-def fss1000(root: Folder, split: str = "test", *, test_classes: Folder | None = None) -> LabelledSet:
+def fss1000(
+    root: Folder, split: str = "test", *, test_classes: Folder | None = None
+) -> LabelledSet:
     """FSS-1000: a folder for each class, in which 1.jpg has the mask 1.png.
 
     `test_classes` is the published list of test classes, by default fss_test_set.txt in `root`.

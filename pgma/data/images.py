@@ -39,7 +39,9 @@ def read_file(path: str | os.PathLike[str]) -> bytes:
     except FileNotFoundError:
         raise PgmaError(f"{path} does not exist: check the path.") from None
     except OSError as error:
-        raise PgmaError(f"{path} cannot be read ({error.strerror}): give a readable file.") from None
+        raise PgmaError(
+            f"{path} cannot be read ({error.strerror}): give a readable file."
+        ) from None
 
 
 @contextmanager
@@ -89,8 +91,7 @@ def exif_turn(image: Image.Image) -> Image.Transpose | None:
 
 def to_array(source: Any, name: str) -> NDArray[Any]:
     """An array or tensor as (H, W) or (H, W, 2 to 4)."""
-    channels_first = isinstance(source, torch.Tensor)
-    if channels_first:
+    if isinstance(source, torch.Tensor):
         source = source.detach().cpu()
         source = (source.float() if source.is_floating_point() else source).numpy()
     if not isinstance(source, np.ndarray) or source.dtype.kind not in "buif":
@@ -99,9 +100,8 @@ def to_array(source: Any, name: str) -> NDArray[Any]:
             f"tensor of numbers."
         )
     array = source[0] if source.ndim == 4 and len(source) == 1 else source
-    if array.ndim == 3 and array.shape[0] <= 4 and (channels_first or array.shape[2] > 4):
-        if not (array.shape[0] in (2, 4) and array.shape[2] == 3):
-            array = np.moveaxis(array, 0, -1)
+    if array.ndim == 3 and array.shape[0] <= 4 and array.shape[2] > 4:
+        array = np.moveaxis(array, 0, -1)
     if array.ndim not in (2, 3) or (array.ndim == 3 and array.shape[2] > 4):
         raise PgmaError(f"{name} has shape {source.shape}: give (H, W), (H, W, 3) or (3, H, W).")
     check_size(array.shape, name)

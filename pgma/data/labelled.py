@@ -100,7 +100,12 @@ class LabelledSet:
 
 
 # PASCAL VOC's names for classes that COCO calls something else.
-_OTHER_SPELLINGS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
+_OTHER_SPELLINGS = {
+    "aeroplane": "airplane",
+    "motorbike": "motorcycle",
+    "sofa": "couch",
+    "tvmonitor": "tv",
+}
 
 
 def class_identity(name: str) -> str:

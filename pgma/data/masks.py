@@ -59,9 +59,9 @@ class LabelImage:
 
     def where(self, value: Value | tuple[int, ...]) -> NDArray[np.bool_]:
         """The pixels of an index, or of a colour given as a tuple, "#rrggbb" or a name."""
-        if isinstance(value, int | np.integer) and (not self.coloured or value == 0):
-            if not self.approximate:
-                return self.codes == value
+        is_code = isinstance(value, int | np.integer) and (not self.coloured or value == 0)
+        if is_code and not self.approximate:
+            return self.codes == value
         wanted = value if isinstance(value, tuple) else self.colour(value)
         tolerance = 40 if self.approximate else 0
         codes = [
@@ -124,7 +124,11 @@ def _from_painted(array: NDArray[Any], name: str, lossy: bool) -> LabelImage:
     if alpha.min() == alpha.max() > 0:
         return _from_array(colour, name, lossy)
     painted = alpha > alpha.max() / 2
-    paint = _from_array(colour * painted[..., None], name, lossy) if _few_paints(colour[painted]) else None
+    paint = (
+        _from_array(colour * painted[..., None], name, lossy)
+        if _few_paints(colour[painted])
+        else None
+    )
     # Black paint and cut-out photos say what they mean through alpha alone.
     if paint is None or not paint.codes.any():
         return LabelImage(painted.astype(np.uint8) * 255, False, name)

@@ -85,7 +85,8 @@ class Records:
     def is_complete(self, record: Record) -> bool:
         """Whether all of a record's files were written. The user may have corrected them since."""
         return all(
-            (held := self._on_disk(file)) == written or held not in (None, record.replaced.get(file))
+            (held := self._on_disk(file)) == written
+            or held not in (None, record.replaced.get(file))
             for file, written in record.files.items()
         )
 

@@ -57,7 +57,9 @@ def read_labelled(
         raise
     except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise PgmaError(f"The labels in {path} are malformed ({cause}): export them again.") from None
+        raise PgmaError(
+            f"The labels in {path} are malformed ({cause}): export them again."
+        ) from None
     if not (path / "labelmap.txt").exists() and _is_pascal(path, pairs[0][1]):
         names = {**dict(enumerate(VOC_CLASSES, start=1)), **(names or {})}  # type: ignore[dict-item]
     data = read_mask_files(path, pairs, names=names, void=void, min_area=min_area)
@@ -93,7 +95,11 @@ def _read_shapes(path: Path) -> LabelledSet:
     folder = path if path.is_dir() else path.parent
 
     def files(suffix: str) -> list[Path]:
-        return find_files(path, {suffix}) if path.is_dir() else [path] * (path.suffix.lower() == suffix)
+        return (
+            find_files(path, {suffix})
+            if path.is_dir()
+            else [path] * (path.suffix.lower() == suffix)
+        )
 
     sets, labelme = [], {}
     for file in files(".json"):
@@ -134,7 +140,9 @@ def find_benchmark(path: Path) -> str | None:
     """Which benchmark a folder is the standard download of, if any."""
     for root in (path, path / "VOC2012", path / "VOCdevkit/VOC2012"):
         masks = (root / "SegmentationClass").glob("*.png")
-        if (root / "ImageSets/Segmentation/val.txt").exists() and _is_pascal(root, next(masks, root)):
+        if (root / "ImageSets/Segmentation/val.txt").exists() and _is_pascal(
+            root, next(masks, root)
+        ):
             return "pascal5i"
     return "coco20i" if any(path.glob("annotations/instances_val201[47].json")) else None
 

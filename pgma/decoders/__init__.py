@@ -7,4 +7,15 @@ from pgma.decoders.mixer import ChannelMixer
 from pgma.decoders.protoformer import ProtoFormerDecoder
 from pgma.decoders.regional import RegionalDecoder
 
-__all__ = ['Channel', 'ChannelMixer', 'Channels', 'Decoded', 'Decoder', 'HierarchicalDecoder', 'LayerShapes', 'MeanDecoder', 'ProtoFormerDecoder', 'RegionalDecoder']
+__all__ = [
+    "Channel",
+    "ChannelMixer",
+    "Channels",
+    "Decoded",
+    "Decoder",
+    "HierarchicalDecoder",
+    "LayerShapes",
+    "MeanDecoder",
+    "ProtoFormerDecoder",
+    "RegionalDecoder",
+]

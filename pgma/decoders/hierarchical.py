@@ -6,16 +6,23 @@ import torch
 from torch import Tensor, nn
 
 from pgma.decoders.base import Channel, Channels, Decoded, Decoder, LayerShapes
-from pgma.decoders.blocks import GROUPS, Residual, conv_norm
+from pgma.decoders.blocks import Residual, conv_relu
 from pgma.decoders.mixer import ChannelMixer
 from pgma.maps import resize
 from pgma.needs import Query
 from pgma.registry import DECODERS
 
+GROUPS, DETAIL_WIDTH = 4, 16
+
+
+def _conv_norm(inputs: int, outputs: int, kernel: int = 3) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2)
+    return nn.Sequential(convolution, nn.GroupNorm(GROUPS, outputs), nn.ReLU(inplace=True))
+
 
 def _residuals(width: int, count: int) -> list[nn.Module]:
     return [
-        Residual(conv_norm(width, width), nn.Conv2d(width, width, 3, padding=1))
+        Residual(conv_relu(width, width), nn.Conv2d(width, width, 3, padding=1))
         for _ in range(count)
     ]
 
@@ -56,8 +63,8 @@ class HierarchicalDecoder(Decoder):
             nn.Sequential(
                 nn.GroupNorm(GROUPS, narrow),
                 nn.ReLU(inplace=True),
-                conv_norm(narrow, middle),
-                conv_norm(middle, width),
+                _conv_norm(narrow, middle),
+                _conv_norm(middle, width),
             )
             for _ in stages
         )
@@ -68,11 +75,10 @@ class HierarchicalDecoder(Decoder):
         )
         self.narrow, self.reduce, self.mix = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
         for layer in details:
-            finer = max(width // (2 * GROUPS), 1) * GROUPS // (2 if self.mix else 1)
-            finer = max(finer, GROUPS)
+            finer = max(width // (4 if self.mix else 2), 1)
             self.narrow.append(nn.Conv2d(width, finer, 1))
-            self.reduce.append(conv_norm(shapes(layer)[0], GROUPS * 4, kernel=1))
-            self.mix.append(conv_norm(finer + GROUPS * 4, finer))
+            self.reduce.append(_conv_norm(shapes(layer)[0], DETAIL_WIDTH, kernel=1))
+            self.mix.append(conv_relu(finer + DETAIL_WIDTH, finer))
             width = finer
         self.head = nn.Conv2d(width, 1, 3, padding=1)
 

@@ -34,7 +34,9 @@ class MeanDecoder(Decoder):
         self.threshold, self.presence = threshold, presence
 
     def forward(self, channels: Channels) -> Decoded:
-        given = [(w, maps) for w, maps in zip(self.weights, channels, strict=True) if maps is not None]
+        given = [
+            (w, maps) for w, maps in zip(self.weights, channels, strict=True) if maps is not None
+        ]
         # A task may leave only pairs of no weight, and then they count alike.
         given = [each for each in given if each[0]] or [(1.0, maps) for _, maps in given]
         grid = max((maps.shape[-2:] for _, maps in given), key=lambda size: size[0] * size[1])

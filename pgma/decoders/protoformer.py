@@ -9,14 +9,11 @@ from einops import einsum, rearrange
 from torch import Tensor, nn
 
 from pgma.decoders.base import Channel, Channels, Decoded, Decoder, LayerShapes
+from pgma.decoders.blocks import conv_relu
 from pgma.decoders.mixer import ChannelMixer
 from pgma.maps import masked_mean, resize
 from pgma.needs import Mask, Query, Step, Support
 from pgma.registry import DECODERS
-
-
-def _conv(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2), nn.ReLU())
 
 
 def _sine_positions(height: int, width: int, channels: int, device: torch.device) -> Tensor:
@@ -51,12 +48,12 @@ class _FeatureEnrichment(nn.Module):
         self.sizes = list(sizes)
         self.features = nn.ModuleList(nn.Conv2d(2 * width, width, 1, bias=False) for _ in sizes)
         self.priors = nn.ModuleList(ChannelMixer(dict(enumerate(channels)), width) for _ in sizes)
-        self.merge = nn.ModuleList(_conv(2 * width, width, 1) for _ in sizes[1:])
+        self.merge = nn.ModuleList(conv_relu(2 * width, width, 1) for _ in sizes[1:])
         self.refine = nn.ModuleList(
-            nn.Sequential(_conv(width, width, 3), _conv(width, width, 3)) for _ in sizes
+            nn.Sequential(conv_relu(width, width, 3), conv_relu(width, width, 3)) for _ in sizes
         )
         self.fuse = nn.Sequential(
-            _conv(len(sizes) * width, width, 1), nn.Conv2d(width, width, 3, padding=1)
+            conv_relu(len(sizes) * width, width, 1), nn.Conv2d(width, width, 3, padding=1)
         )
 
     def forward(self, query: Tensor, prototype: Tensor, channels: Channels) -> Tensor:

@@ -1,6 +1,7 @@
 """The decoder of the shipped models."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from pgma.decoders.base import Channel, Channels, Decoded, Decoder, LayerShapes
 from pgma.decoders.blocks import Residual
 from pgma.decoders.mixer import ChannelMixer
-from pgma.maps import resize, unit_vectors
+from pgma.maps import minmax, resize, unit_vectors
 from pgma.needs import Query, Step
 from pgma.registry import DECODERS
 
@@ -19,17 +20,41 @@ CLUSTER_TEMPERATURE = 0.04
 GUIDE_WIDTH = 6
 
 
-def find_regions(features: Tensor) -> Tensor:
-    """Soft k-means of an image's positions, into a few regions and into many: (B, R, h, w)."""
+def find_regions(features: Tensor, whole: Tensor) -> Tensor:
+    """Each position's cosine with the class token, then with each region: (B, 1 + R, h, w).
+
+    The regions come from soft k-means, once into a few and once into many.
+    """
     vectors = unit_vectors(features).flatten(1, 2)
-    memberships = []
+    everything = [unit_vectors(whole).flatten(1, 2)]
     for side in SEEDS_A_SIDE:
         centres = unit_vectors(resize(features, (side, side))).flatten(1, 2).to(vectors.dtype)
-        for _ in range(4):
+        for _ in range(3):
             member = (vectors @ centres.mT / CLUSTER_TEMPERATURE).softmax(dim=-1)
             centres = F.normalize(member.mT @ vectors, dim=-1)
-        memberships.append(member.float())
-    return rearrange(torch.cat(memberships, dim=-1), "b (h w) r -> b r h w", h=features.shape[2])
+        everything.append(centres)
+    cosines = vectors @ torch.cat([each.to(vectors.dtype) for each in everything], dim=1).mT
+    return rearrange(cosines.float(), "b (h w) r -> b r h w", h=features.shape[2])
+
+
+class _Regions(NamedTuple):
+    members: Tensor  # (B, hw, R): each position's share in each region
+    means: Tensor  # (B, R, hw): averages over each region
+    likeness: Tensor  # (B, R, R)
+    traits: Tensor  # (B, R, 3): size, and share of the border and of the centre
+
+    @classmethod
+    def of(cls, cosines: Tensor) -> "_Regions":
+        flat = rearrange(cosines, "b r h w -> b (h w) r")
+        scales = (flat / CLUSTER_TEMPERATURE).split([side**2 for side in SEEDS_A_SIDE], dim=-1)
+        members = torch.cat([each.softmax(dim=-1) for each in scales], dim=-1)
+        sizes = members.sum(dim=1)[..., None]
+        means = members.mT / (sizes + 0.5)
+        y, x = (torch.linspace(-1, 1, n, device=flat.device).abs() for n in cosines.shape[2:])
+        outward = torch.maximum(y[:, None], x).flatten()
+        places = means @ torch.stack([(outward > 0.99) * 4.0, 1 - outward], dim=-1)
+        traits = torch.cat([2 * (sizes / flat.shape[1] + 1e-6).sqrt(), places], dim=-1)
+        return cls(members, means, means @ flat, traits)
 
 
 def colours(pixels: Tensor) -> Tensor:
@@ -42,26 +67,33 @@ def _mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:
 
 
 class _Round(nn.Module):
-    """Lets each position hear from its regions, the whole image and its neighbours."""
+    """Lets each position hear from its regions, regions like them, the image and its neighbours."""
 
     def __init__(self, width: int, dilation: int) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width)
-        self.region = _mlp(3 * width + 1, width, width)
+        self.sharpness = nn.Parameter(torch.tensor([5.0, 10.0, 10.0, 20.0]).log())
+        self.weight = nn.Linear(width, len(self.sharpness))
+        self.region = _mlp(4 * width + 3 + len(self.sharpness), 2 * width, width)
         self.near = nn.Conv2d(width, width, 3, padding=dilation, dilation=dilation, groups=width)
         self.update = _mlp(width, 2 * width, width)
 
-    def forward(self, x: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:
-        """Takes (B, h, w, C) and (B, hw, R). Gives x anew, and a (B, 2C) summary of the image."""
+    def forward(self, x: Tensor, regions: _Regions) -> tuple[Tensor, Tensor]:
+        """Takes (B, h, w, C). Gives it anew, and a (B, 2C) summary of the image."""
         normed = self.norm(x)
-        sizes = members.sum(dim=1)[..., None]
-        regions = members.mT @ normed.flatten(1, 2) / (sizes + 0.5)
-        summary = torch.cat([regions.amax(dim=1), normed.mean(dim=(1, 2))], dim=-1)
-        context = summary[:, None].expand(-1, regions.shape[1], -1)
-        share = (sizes / members.shape[1] + 1e-6).sqrt()
-        heard = members @ self.region(torch.cat([regions, context, share], dim=-1))
+        own = regions.means @ normed.flatten(1, 2)  # (B, R, C)
+        summary = torch.cat([own.amax(dim=1), normed.mean(dim=(1, 2))], dim=-1)
+        # Each head picks out some regions, such as the surest, and measures the rest against them.
+        picked = rearrange(self.weight(own) * 3, "b r n -> b n 1 r")
+        likeness = regions.likeness[:, None]
+        attention = (likeness * self.sharpness.exp()[:, None, None] + picked).softmax(dim=-1)
+        values = rearrange(own, "b r (n c) -> b n r c", n=len(self.sharpness))
+        kin = rearrange(attention @ values, "b n r c -> b r (n c)")
+        closeness = (likeness * picked.softmax(dim=-1)).sum(dim=-1).mT * 4 - 1
+        context = summary[:, None].expand(-1, own.shape[1], -1)
+        told = self.region(torch.cat([own, kin, closeness, context, regions.traits], dim=-1))
         near = self.near(normed.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        return x + self.update(normed + near + heard.view_as(x)), summary
+        return x + self.update(normed + near + (regions.members @ told).view_as(x)), summary
 
 
 def _colour_evidence(probability: Tensor, guide: Tensor) -> Tensor:
@@ -80,7 +112,8 @@ def _colour_evidence(probability: Tensor, guide: Tensor) -> Tensor:
 class RegionalDecoder(Decoder):
     """Weighs the channels region by region, then fits the edges to the image's pixels.
 
-    It sees no feature that could name a class: `regions` is only clustered, and `guide` is a
+    It sees no feature that could name a class: `regions` is only clustered and compared
+    with `whole`, the class token, and `guide` is a
     layer of the `pixels` backbone. It judges presence apart from the mask.
     """
 
@@ -90,15 +123,17 @@ class RegionalDecoder(Decoder):
         channels: Sequence[Channel],
         shapes: LayerShapes,
         regions: str,
+        whole: str = "global",
         guide: str,
         width: int = 48,
         rounds: int = 3,
         fine_width: int = 16,
     ) -> None:
         super().__init__()
-        self.needs = (Step(find_regions, Query(regions)), Step(colours, Query(guide)))
+        self.needs = (Step(find_regions, Query(regions), Query(whole)), Step(colours, Query(guide)))
         indexed = dict(enumerate(channels))
         self.coarse_mixer = ChannelMixer(indexed, width)
+        self.saliency = nn.Conv2d(2, width, 1, bias=False)
         self.rounds = nn.ModuleList(_Round(width, 2**index) for index in range(rounds))
         self.coarse_head = nn.Linear(width, 1 + fine_width)
         self.presence = _mlp(2 * width * rounds + width + 1, width, 1)
@@ -110,18 +145,20 @@ class RegionalDecoder(Decoder):
         self.fine_head = nn.Conv2d(fine_width, 1, 1)
         nn.init.zeros_(self.fine_head.weight)
 
-    def forward(self, channels: Channels, regions: Tensor, guide: Tensor) -> Decoded:
-        x = self.coarse_mixer(channels, regions.shape[-2:]).permute(0, 2, 3, 1)
-        members = rearrange(regions, "b r h w -> b (h w) r")
+    def forward(self, channels: Channels, cosines: Tensor, guide: Tensor) -> Decoded:
+        saliency = torch.cat([cosines[:, :1] * 2, minmax(cosines[:, :1]) - 0.5], dim=1)
+        x = 3 * self.coarse_mixer(channels, cosines.shape[-2:]) + self.saliency(saliency)
+        x = x.permute(0, 2, 3, 1)
+        regions = _Regions.of(cosines[:, 1:])
         summaries = []
         for each in self.rounds:
-            x, summary = each(x, members)
+            x, summary = each(x, regions)
             summaries.append(summary)
         coarse = self.coarse_head(x).permute(0, 3, 1, 2)
 
         found = torch.sigmoid(coarse[:, 0].detach())[..., None]
         area = found.sum(dim=(1, 2))
-        summaries += [(x * found).sum(dim=(1, 2)) / (area + 0.5), (area / members.shape[1]).sqrt()]
+        summaries += [(x * found).sum(dim=(1, 2)) / (area + 0.5), found.mean(dim=(1, 2)).sqrt()]
         presence = self.presence(torch.cat(summaries, dim=-1))[:, 0]
 
         logits = resize(coarse[:, :1], guide.shape[-2:])
@@ -129,7 +166,9 @@ class RegionalDecoder(Decoder):
         count = max(logits.shape[0] // 4, 1) if self.training else logits.shape[0]
         some = [None if maps is None else maps[:count] for maps in channels]
         refined = logits[:count] + self._edges(some, coarse[:count], guide[:count])
-        return Decoded((torch.cat([refined, logits[count:]]) if self.training else refined)[:, 0], presence)
+        return Decoded(
+            (torch.cat([refined, logits[count:]]) if self.training else refined)[:, 0], presence
+        )
 
     def _edges(self, channels: Channels, coarse: Tensor, guide: Tensor) -> Tensor:
         grid = guide.shape[-2:]

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from pgma import processes
 from pgma.data.episodes import Episode, draw_episode, scoring_episodes, seeded, usable_classes
 from pgma.data.labelled import LabelledSet, Sample, class_identity
 from pgma.data.pictures import Picture
 from pgma.data.sources import as_labelled
-from pgma import processes
 from pgma.engine.report import Outcome, Report
 from pgma.errors import PgmaError
 from pgma.limits import MAX_EXAMPLES
@@ -75,7 +75,7 @@ def evaluate(
     def model_for(name: str) -> Model:
         if isinstance(model, Model):
             return model
-        if (fold := data.folds.get(name)) not in model:
+        if (fold := data.folds.get(name)) is None or fold not in model:
             raise PgmaError(f"No model was given for fold {fold}: add one, or score fewer folds.")
         return model[fold]
 
@@ -108,7 +108,12 @@ def _trained_classes(model: Model) -> set[str]:
 
 
 def _score(
-    model: Model, data: LabelledSet, episode: Episode, task: Task, trial: _Trial, cache: FeatureCache
+    model: Model,
+    data: LabelledSet,
+    episode: Episode,
+    task: Task,
+    trial: _Trial,
+    cache: FeatureCache,
 ) -> list[Outcome]:
     from pgma.engine.augment import add_noise, grow
 
@@ -141,7 +146,7 @@ def _score(
     )
     result = segmenter(query)
     return [
-        Outcome.count(
+        Outcome.measure(
             way.name,
             str(episode.query.image),
             tuple(str(each.image) for each in way.supports),

@@ -63,7 +63,11 @@ class Feed(Dataset[Any]):
 
     def __getitem__(self, step: int) -> Any:
         # On resuming, the runner reads through the steps that are already done.
-        return self.draw(seeded(self.settings.seed, self.rank, step)) if step >= self.first_step else ()
+        return (
+            self.draw(seeded(self.settings.seed, self.rank, step))
+            if step >= self.first_step
+            else ()
+        )
 
     def prepare(self, bar: Progress) -> None:
         """Do whatever is best done before the first step."""
@@ -100,7 +104,11 @@ class Feed(Dataset[Any]):
         plan = self.plan(use)
         values = self.frozen_inputs(plan, loaded)
         truth = torch.stack([each.truth for each in loaded]).to(self.model.device)
-        return Inputs(self.model.compute(plan.channels, values), self.model.compute(plan.extras, values), truth)
+        return Inputs(
+            self.model.compute(plan.channels, values),
+            self.model.compute(plan.extras, values),
+            truth,
+        )
 
 
 class PooledFeed(Feed):
@@ -117,8 +125,11 @@ class PooledFeed(Feed):
         self.cache = self.cache or FeatureCache(gigabytes=4)
         wiring = replace(model.recipe, name="", decoder="", training={}, max_zoom=1).to_data()
         # A researcher edits a prior and trains again, and must not get the old channels.
-        code = [_source(type(part)) for part in model.graph.parts.values()]
-        code += [_source(x.function) + str(x.needs) if isinstance(x, Step) else x for x in model.decoder.needs]
+        code: list[Any] = [_source(type(part)) for part in model.graph.parts.values()]
+        code += [
+            _source(x.function) + str(x.needs) if isinstance(x, Step) else x
+            for x in model.decoder.needs
+        ]
         self.filed_as = "assembled-" + digest([wiring, model.encoder.dtype, code])
         self.pool = []
         # Each set has a stream of its own, so that a change of mix or size keeps most episodes.
@@ -144,7 +155,9 @@ class PooledFeed(Feed):
         batch = []
         for index in rng.choices(range(len(self.pool)), k=self.settings.batch_size):
             lesson, kind = self.pool[index]
-            use = self.curriculum.draw_use([lesson], rng, [kind, None] if kind is Kind.MASK else [kind])
+            use = self.curriculum.draw_use(
+                [lesson], rng, [kind, None] if kind is Kind.MASK else [kind]
+            )
             batch.append((index, use, self.settings.augment and rng.random() < 0.5))
         return batch
 
@@ -184,7 +197,9 @@ class PooledFeed(Feed):
         for index, use, flip in batch:
             dropped = {f"channel{i}" for i, node in enumerate(self.plan(use).channels) if not node}
             found = self.assembled(index)
-            rows.append({n: x.flip(-1) if flip else x for n, x in found.items() if n not in dropped})
+            rows.append(
+                {n: x.flip(-1) if flip else x for n, x in found.items() if n not in dropped}
+            )
 
         def stack(name: str) -> Any:
             like = next((row[name] for row in rows if name in row), None)

@@ -88,9 +88,13 @@ class Curriculum:
             return Lesson(episode, text and text.replace("_", " "), False)
         other = data.text(rng.choice(names))
         junk = rng.choice(_STEMS.split()) + rng.choice(_ENDINGS).format(rng.randint(1, 4))
-        return Lesson(episode, other if other and other != text and rng.random() < 0.3 else junk, True)
+        return Lesson(
+            episode, other if other and other != text and rng.random() < 0.3 else junk, True
+        )
 
-    def draw_use(self, lessons: Sequence[Lesson], rng: random.Random, kinds: Sequence[Kind | None]) -> Use:
+    def draw_use(
+        self, lessons: Sequence[Lesson], rng: random.Random, kinds: Sequence[Kind | None]
+    ) -> Use:
         """A task that these lessons and the model allow, and that reads one of `kinds`."""
         named = all(lesson.text is not None for lesson in lessons)
         trusted = named and not any(lesson.misnamed for lesson in lessons)
@@ -133,4 +137,7 @@ def load(lesson: Lesson, use: Use, rng: random.Random | None) -> Loaded:
 def with_equal_shots(lessons: Sequence[Lesson]) -> list[Lesson]:
     """The lessons, each cut to the fewest examples among them, so that they stack."""
     fewest = min(len(lesson.episode.supports) for lesson in lessons)
-    return [replace(x, episode=replace(x.episode, supports=x.episode.supports[:fewest])) for x in lessons]
+    return [
+        replace(x, episode=replace(x.episode, supports=x.episode.supports[:fewest]))
+        for x in lessons
+    ]

@@ -1,5 +1,6 @@
 """The training loss."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -11,7 +12,9 @@ from pgma.maps import resize
 def dice_loss(probability: Tensor, truth: Tensor) -> Tensor:
     """Equation 12, for each (H, W) map."""
     overlap = (probability * truth).sum(dim=(-2, -1))
-    return 1 - (2 * overlap + 1e-3) / ((probability.square() + truth.square()).sum(dim=(-2, -1)) + 1e-3)
+    return 1 - (2 * overlap + 1e-3) / (
+        (probability.square() + truth.square()).sum(dim=(-2, -1)) + 1e-3
+    )
 
 
 def losses(decoded: Decoded, truth: Tensor, settings: Settings) -> dict[str, Tensor]:
@@ -29,5 +32,8 @@ def losses(decoded: Decoded, truth: Tensor, settings: Settings) -> dict[str, Ten
         "loss_ce": settings.cross_entropy * (each_pixel.mean(dim=(-2, -1)) * share).sum(),
     }
     if settings.absent:
-        terms["loss_presence"] = 0.25 * F.binary_cross_entropy_with_logits(decoded.presence, present)
+        # Balanced, so that a score of one half means even odds whatever the share of absences.
+        weight = torch.where(present > 0, 0.5 / (1 - settings.absent), 0.5 / settings.absent)
+        presence = F.binary_cross_entropy_with_logits(decoded.presence, present, weight)
+        terms["loss_presence"] = 0.1 * presence
     return terms

@@ -31,7 +31,7 @@ class Outcome(NamedTuple):
     has_void: bool
 
     @classmethod
-    def count(
+    def measure(
         cls,
         name: str,
         query: str,
@@ -170,7 +170,9 @@ class Report:
         for fold, scores in self.folds.items():
             rows.append(f"{f'fold {fold}':{width}}  {scores['miou']:5.1f}  {scores['fb_iou']:6.1f}")
         low, high = self.interval
-        total = f"mIoU {self.miou:.1f} (95% interval {low:.1f} to {high:.1f}), FB-IoU {self.fb_iou:.1f}"
+        total = (
+            f"mIoU {self.miou:.1f} (95% interval {low:.1f} to {high:.1f}), FB-IoU {self.fb_iou:.1f}"
+        )
         return "\n".join([*rows, "", *lines, "", total])
 
 

@@ -14,10 +14,11 @@ from rich.progress import Progress
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from pgma.data.episodes import seeded
 from pgma import processes
+from pgma.data.episodes import seeded
 from pgma.engine.feeds import Feed
 from pgma.engine.losses import losses
+from pgma.engine.optimizers import make_optimizer
 from pgma.engine.run_folder import History, RunFolder
 from pgma.errors import PgmaError
 
@@ -65,7 +66,9 @@ class Supervisor(Hook):
 
     def before_train(self, runner: Runner) -> None:
         runner.train_loop._iter = self.history.step
-        self._line = self.bar.add_task("Training", total=self.feed.steps, completed=self.history.step)
+        self._line = self.bar.add_task(
+            "Training", total=self.feed.steps, completed=self.history.step
+        )
         # Fine-tuning must beat the model it started from to replace it.
         if self.history.step == 0 and self.validate and len(self.feed.model.trained_on) > 1:
             self._review(runner)
@@ -76,7 +79,9 @@ class Supervisor(Hook):
         if settings.schedule == "cosine":
             warm = min((batch_idx + 1) / (0.03 * steps), 1)
             for group in runner.optim_wrapper.optimizer.param_groups:
-                group["lr"] = settings.learning_rate * warm * (1 + math.cos(math.pi * batch_idx / steps)) / 2
+                group["lr"] = (
+                    settings.learning_rate * warm * (1 + math.cos(math.pi * batch_idx / steps)) / 2
+                )
 
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
@@ -86,7 +91,9 @@ class Supervisor(Hook):
             raise _diverged("The loss", step)
         self.history.losses.append(loss)
         recent = self.history.losses[-20:]
-        self.bar.update(self._line, completed=step, description=f"Loss {sum(recent) / len(recent):.3f}")
+        self.bar.update(
+            self._line, completed=step, description=f"Loss {sum(recent) / len(recent):.3f}"
+        )
         reviews = self.feed.settings.validations
         due = step * reviews // steps > batch_idx * reviews // steps
         if due or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
@@ -130,9 +137,7 @@ def run(supervisor: Supervisor, hooks: Sequence[Any], workers: int) -> None:
     """Train on mmengine's Runner, from the last checkpoint to the end."""
     feed = supervisor.feed
     model, settings = feed.model, feed.settings
-    optimizer = torch.optim.AdamW(
-        model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
-    )
+    optimizer = make_optimizer(model, settings)
     supervisor.resume(optimizer)
     if feed.first_step < feed.steps:
         feed.prepare(supervisor.bar)

@@ -30,6 +30,7 @@ class Settings:
     epochs: float = 20
     batch_size: int = 6
     shots: int | Sequence[int] = 1
+    optimizer: str = "adamw"
     learning_rate: float = 1e-3
     weight_decay: float = 0.01
     schedule: str = "constant"
@@ -47,8 +48,12 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.schedule not in ("constant", "cosine"):
-            raise unknown_name("schedule", self.schedule, ["constant", "cosine"])
+        for name, choices in {
+            "optimizer": ["adamw", "muon"],
+            "schedule": ["constant", "cosine"],
+        }.items():
+            if getattr(self, name) not in choices:
+                raise unknown_name(name, getattr(self, name), choices)
         counts = {"steps": self.steps, "batch_size": self.batch_size, "pool": self.pool}
         counts |= {"shots": min(self.shot_counts), "validations": self.validations}
         for name, count in counts.items():

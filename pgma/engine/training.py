@@ -9,10 +9,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from pgma import processes
 from pgma.data.episodes import seeded, usable_classes
 from pgma.data.labelled import LabelledSet, class_identity
 from pgma.data.sources import as_labelled
-from pgma import processes
 from pgma.engine.evaluation import evaluate
 from pgma.engine.feeds import Feed, PooledFeed, can_pool
 from pgma.engine.lessons import Curriculum
@@ -113,7 +113,9 @@ def new_run_folder(name: str) -> Path:
     """An empty folder in `runs/`, named for the model and the time."""
     Path("runs").mkdir(exist_ok=True)
     safe = "".join(each if each.isalnum() else "-" for each in name)[:40]
-    return Path("runs", Path(tempfile.mkdtemp(prefix=f"{safe}-{time.strftime('%Y%m%d')}-", dir="runs")).name)
+    return Path(
+        "runs", Path(tempfile.mkdtemp(prefix=f"{safe}-{time.strftime('%Y%m%d')}-", dir="runs")).name
+    )
 
 
 def _split(

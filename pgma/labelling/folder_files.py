@@ -90,9 +90,14 @@ class FolderFiles:
         sources = [self.records.source(record) for record in self._each()]
         root = Path(os.path.commonpath([path.parent for path in sources] or [self.records.out]))
         head = {
-            "info": {"description": "Model-labelled by pgma", "image_folder": relative_to(root, self.records.out)},
+            "info": {
+                "description": "Model-labelled by pgma",
+                "image_folder": relative_to(root, self.records.out),
+            },
             "licenses": [],
-            "categories": [{"id": i, "name": n, "supercategory": ""} for i, n in enumerate(self.classes, 1)],
+            "categories": [
+                {"id": i, "name": n, "supercategory": ""} for i, n in enumerate(self.classes, 1)
+            ],
             "images": [
                 {"id": number, "file_name": path.relative_to(root).as_posix()}
                 | dict(zip(("width", "height"), record.facts["size"], strict=True))

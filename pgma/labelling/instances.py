@@ -42,8 +42,12 @@ class Instance:
         width, height = size
         columns, rows = np.nonzero(np.diff(np.pad(self.mask.T, ((0, 0), (1, 1))), axis=1))
         edges, repeats = np.unique((columns + self.x) * height + rows + self.y, return_counts=True)
-        counts = np.diff(edges[(repeats == 1) & (edges < width * height)], prepend=0, append=width * height)
-        code = coco_masks.frPyObjects({"size": [height, width], "counts": counts.tolist()}, height, width)
+        counts = np.diff(
+            edges[(repeats == 1) & (edges < width * height)], prepend=0, append=width * height
+        )
+        code = coco_masks.frPyObjects(
+            {"size": [height, width], "counts": counts.tolist()}, height, width
+        )
         return {"size": [height, width], "counts": code["counts"].decode()}
 
 
@@ -58,4 +62,6 @@ def find_instances(result: Result) -> Iterator[Instance]:
         for number, (x, y, width, height, _) in enumerate(stats[1:].tolist(), start=1):
             box = (slice(y, y + height), slice(x, x + width))
             own = regions[box] == number
-            yield Instance(target, round(float(probability[box][own].mean() * presence), 4), x, y, own)
+            yield Instance(
+                target, round(float(probability[box][own].mean() * presence), 4), x, y, own
+            )

@@ -47,7 +47,7 @@ def label_folder(
     """Segment image files and folders, and write the results to `out`.
 
     A photo that cannot be read is reported and skipped. Run it again to resume. It replaces only
-    files that it wrote itself and that nobody has changed. Under torchrun, processes share the work.
+    files that it wrote itself and that nobody has changed. Processes under torchrun share it.
     """
     check_formats(formats)
     records = Records(Path(out).expanduser())
@@ -70,7 +70,9 @@ def label_folder(
     counts = processes.gather([(job.labelled, job.kept)])
     if first:
         job.write_folder_files()
-    return Summary(sum(n for n, _ in counts), sum(n for _, n in counts), processes.gather(job.failures))
+    return Summary(
+        sum(n for n, _ in counts), sum(n for _, n in counts), processes.gather(job.failures)
+    )
 
 
 class _Job:
@@ -111,7 +113,11 @@ class _Job:
                     except PgmaError as error:
                         skip(path, error)
                         continue
-                    if record and record.made_from == self._made_from(picture) and records.is_complete(record):
+                    if (
+                        record
+                        and record.made_from == self._made_from(picture)
+                        and records.is_complete(record)
+                    ):
                         self.kept += 1
                         bar.advance(line)
                     else:
@@ -120,7 +126,9 @@ class _Job:
             for result in self.segmenter.map(unfinished(), on_error=skip):
                 source, name = Path(result.picture.name), names[result.picture.name]
                 files, facts = render(result, name, source, records.out, self.formats)
-                record = Record(name, relative_to(source, records.out), self._made_from(result.picture), facts)
+                record = Record(
+                    name, relative_to(source, records.out), self._made_from(result.picture), facts
+                )
                 try:
                     records.write(record, files)
                 except PgmaError as error:

@@ -47,7 +47,9 @@ def name_photos(photos: Iterable[str | os.PathLike[str]], records: Records) -> d
     taken = set(map(_same, earlier.values()))
     # A mask must not land on a photo.
     inside = (path.relative_to(out) for path in places if path.is_relative_to(out))
-    taken |= {_same(path.with_suffix("").as_posix()) for path in inside if path.suffix.lower() == ".png"}
+    taken |= {
+        _same(path.with_suffix("").as_posix()) for path in inside if path.suffix.lower() == ".png"
+    }
     stems = Counter(_same(place.with_suffix("").as_posix()) for place in places.values())
     names = {}
     for path, place in places.items():

@@ -24,7 +24,10 @@ def write_archive(
     """Write a safetensors file whose metadata says what it is."""
     if Path(path).is_dir():
         raise PgmaError(f"{path} is a folder: give a file name for the {kind}.")
-    if Path(path).expanduser().exists() and _kind_of(Path(path).expanduser()) not in (kind, "empty"):
+    if Path(path).expanduser().exists() and _kind_of(Path(path).expanduser()) not in (
+        kind,
+        "empty",
+    ):
         raise PgmaError(f"{path} exists and is not a saved {kind}: choose another file name.")
     # Copies, because safetensors refuses views that share memory.
     stored = {name: each.detach().cpu().contiguous().clone() for name, each in tensors.items()}
@@ -60,5 +63,7 @@ def read_archive(
     if header["kind"] != kind:
         raise PgmaError(f"{path} is a saved {header['kind']}: give a saved {kind} here.")
     if header["version"] > version:
-        raise PgmaError(f"{path} is in format {header['version']}, from a later pgma: upgrade pgma.")
+        raise PgmaError(
+            f"{path} is in format {header['version']}, from a later pgma: upgrade pgma."
+        )
     return header, tensors

@@ -22,7 +22,9 @@ class FeatureCache:
     for later runs; nothing removes them.
     """
 
-    def __init__(self, folder: str | os.PathLike[str] | None = None, gigabytes: float = 2.0):
+    def __init__(
+        self, folder: str | os.PathLike[str] | None = None, gigabytes: float = 2.0
+    ) -> None:
         self.folder = None if folder is None else Path(folder).expanduser()
         self._room = int(gigabytes * 2**30)
         self._recent: OrderedDict[tuple[str, str], Features] = OrderedDict()
@@ -43,7 +45,9 @@ class FeatureCache:
     def put(self, backbone: str, image: str, features: Features) -> Features:
         """Keep an image's layers, and give them back as `get` will."""
         if self.folder is not None:
-            features = {name: each.to("cpu", torch.float16).contiguous() for name, each in features.items()}
+            features = {
+                name: each.to("cpu", torch.float16).contiguous() for name, each in features.items()
+            }
             with atomic_path(self.path(backbone, image)) as scratch:
                 save_file(features, scratch)
             return features

@@ -14,7 +14,11 @@ def choose_device(device: str | torch.device | None) -> torch.device:
     if device is None:
         on_gpu = torch.cuda.is_available()
         rank = int(os.environ.get("LOCAL_RANK", 0))
-        return torch.device("cuda", rank % torch.cuda.device_count()) if on_gpu else torch.device("cpu")
+        return (
+            torch.device("cuda", rank % torch.cuda.device_count())
+            if on_gpu
+            else torch.device("cpu")
+        )
     try:
         chosen = torch.device(device)
         torch.empty(0, device=chosen)

@@ -86,10 +86,13 @@ class Encoder:
         return self.backbones[role](images, sorted(self._read[role]))
 
     def __call__(
-        self, pictures: Sequence[Picture], layers: Collection[str], cache: FeatureCache | None = None
+        self,
+        pictures: Sequence[Picture],
+        layers: Collection[str],
+        cache: FeatureCache | None = None,
     ) -> dict[str, Tensor]:
         """The pictures' (N, C, h, w) features, by full layer name."""
-        features = {}
+        features: dict[str, Tensor] = {}
         for role in self.sides(layers):
             names = [name for each, name in map(self.split, layers) if each == role]
             if cache is None and len(pictures) <= self.batch_size:
@@ -116,7 +119,9 @@ class Encoder:
             keys = missing[start : start + self.batch_size]
             batch = self.run(role, self._pixels(role, [distinct[key] for key in keys]))
             for index, key in enumerate(keys):
-                own = {name: rearrange(each[index], "c h w -> h w c") for name, each in batch.items()}
+                own = {
+                    name: rearrange(each[index], "c h w -> h w c") for name, each in batch.items()
+                }
                 found[key] = cache.put(filed_as, key, own) if cache else own
         dtype = self.backbones[role].dtype
         stacked = {n: torch.stack([found[each.key][n] for each in pictures]) for n in names}

@@ -83,6 +83,7 @@ class Graph(nn.Module):
         self.recipe, self.encoder = recipe, encoder
         self.layers = list(recipe.layers or encoder.backbones["visual"].default_layers)
         self.parts = nn.ModuleDict()
+        self.titles: dict[object, str] = {}
         self._nodes: dict[object, Node] = {}
         self.slots = [(pair, layer) for pair in recipe.pairs for layer in self._layers_of(pair)]
         self.channels = [Channel(str(p), layer, self._width(p, layer)) for p, layer in self.slots]
@@ -116,6 +117,7 @@ class Graph(nn.Module):
         name = f"{kind} {Part.of(spec)}".replace(".", "_")
         if name not in self.parts:
             self.parts[name] = registry.build(spec)
+            self.titles[self.parts[name]] = f"{part} @ {options['layer']}" if own else str(part)
         return self.parts[name]
 
     def _width(self, pair: Pair, layer: str | None) -> int:

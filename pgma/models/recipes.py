@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 from pgma.models.recipe import Recipe
-from pgma.tasks import CROSS_DOMAIN, Pair, PairLike, Task
-
+from pgma.tasks import Pair, PairLike, Task
 
 _FINE_TUNING = {
     "steps": 300,
     "batch_size": 8,
+    "optimizer": "muon",
     "learning_rate": 1e-3,
     "schedule": "cosine",
     "pool": 400,
@@ -32,7 +32,9 @@ def free() -> Recipe:
         name="free",
         backbones={"visual": "dinov2", "text": "clip-vit"},
         layers=["block12"],
-        pairs=_pairs(*CROSS_DOMAIN, ("guided_text", "self")),
+        pairs=_pairs(
+            "text", ("guided_text", "self"), ("mask", "cross"), "ridge", ("ridge", "self")
+        ),
         assembler={"type": "gau", "temperature": 0.08, "minmax": False, "joint": True},
         options={
             "text": {"features": "text.attended"},
@@ -40,7 +42,12 @@ def free() -> Recipe:
             "guided_text": {"features": "text.attended"},
         },
         stand_ins={"box": "box_cut", "named": "support_text", "bare": "common"},
-        decoder={"type": "mean"},
+        decoder={
+            "type": "mean",
+            "weights": {"text": 0.5, "mask x cross": 0.25, "ridge": 0.5},
+            "threshold": 0.57,
+            "presence": 0.25,
+        },
     )
 
 

@@ -14,7 +14,10 @@ FORMAT_VERSION = 1
 
 
 def model_header(model: Model) -> dict[str, Any]:
-    return {"recipe": model.recipe.to_data(), "trained_on": model.trained_on}
+    parts = [*model.modules(), *model.encoder.backbones.values()]
+    packages = {type(part).__module__.partition(".")[0] for part in parts} - {"pgma", "torch"}
+    recipe = model.recipe.to_data()
+    return {"recipe": recipe, "trained_on": model.trained_on, "plugins": sorted(packages)}
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
@@ -29,8 +32,9 @@ def rebuild_model(header: dict[str, Any], weights: dict[str, Tensor], path: obje
     try:
         model = Model(Recipe.from_data(header["recipe"]))
     except UnknownNameError as error:
+        plugins = " or ".join(header["plugins"]).replace("__main__", "in the script that saved it")
         raise PgmaError(
-            f"{path} needs a plug-in that is not loaded: install or import it first. {error}"
+            f"{path} needs the plug-in {plugins or 'that defines it'}: install or import that. {error}"
         ) from None
     try:
         model.load_state_dict(weights)

@@ -18,6 +18,10 @@ from pgma.predict.zoom import TILES_AN_EXAMPLE, choose_zoom, example_tiles
 from pgma.tasks import Task
 
 
+class NothingToGoOnError(PgmaError):
+    """A target has the inputs for none of a task's pairs."""
+
+
 @dataclass(frozen=True)
 class Encoding:
     """A target ready for queries: the values of its plan's `prompt_nodes`, for a batch of one.
@@ -69,8 +73,10 @@ def plan_for(model: Model, has: Evidence, task: Task, name: str) -> Plan:
         return plan
     if has.kinds or not has.text:
         lacks = "other pairs" if has.text else "a name"
-        raise PgmaError(f"The task {task.name} has nothing to go on for {name!r}: give it {lacks}.")
-    raise PgmaError(
+        raise NothingToGoOnError(
+            f"The task {task.name} has nothing to go on for {name!r}: give it {lacks}."
+        )
+    raise NothingToGoOnError(
         f"{model.name} cannot find {name!r} from a name alone: add an example, or use base, fast, "
         f"free or a pgma-* model with a CLIP backbone."
     )

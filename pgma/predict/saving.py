@@ -36,7 +36,9 @@ def _made_by(model: Model) -> str:
 
 def save_prompt(segmenter: Segmenter, path: str | os.PathLike[str]) -> None:
     model, tensors, targets = segmenter.model, dict[str, Tensor](), []
-    for number, (target, encoding) in enumerate(zip(segmenter.targets, segmenter.encodings, strict=True)):
+    for number, (target, encoding) in enumerate(
+        zip(segmenter.targets, segmenter.encodings, strict=True)
+    ):
         examples = []
         for index, example in enumerate(target.examples):
             if (image := f"image/{example.picture.key}") not in tensors:
@@ -79,10 +81,15 @@ def load_prompt(
         model = rebuild_model(header["model"], under("model/"), path).place(device, precision)
 
     name = f"An example in {path}"
-    pictures = {f"image/{k}": Picture(x.numpy().tobytes(), name) for k, x in under("image/").items()}
+    pictures = {
+        f"image/{k}": Picture(x.numpy().tobytes(), name) for k, x in under("image/").items()
+    }
     targets = []
     for number, entry in enumerate(header["targets"]):
-        masks = {int(k): Image.open(io.BytesIO(x.numpy()), formats=["PNG"]) for k, x in under(f"mask/{number}/").items()}
+        masks = {
+            int(k): Image.open(io.BytesIO(x.numpy().tobytes()), formats=["PNG"])
+            for k, x in under(f"mask/{number}/").items()
+        }
         examples = [
             Example(pictures[each["image"]], masks.get(index), each["boxes"])
             for index, each in enumerate(entry["examples"])

@@ -12,13 +12,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pgma import __version__
-from pgma.models.encoder import digest
 from pgma.data.images import ImageLike
 from pgma.data.pictures import Picture
 from pgma.decoders import Decoded
 from pgma.errors import PgmaError
 from pgma.limits import MAX_TARGETS, MAX_ZOOM
 from pgma.models.cache import FeatureCache
+from pgma.models.encoder import digest
 from pgma.models.model import Model
 from pgma.models.plan import Plan, query_side
 from pgma.predict.prompting import Encoding, encode_target
@@ -198,7 +198,13 @@ class Segmenter:
         save_prompt(self, path)
 
     @staticmethod
-    def load(path: str | os.PathLike[str], model: Model | None = None, *, device: str | torch.device | None = None, precision: str = "auto") -> "Segmenter":
+    def load(
+        path: str | os.PathLike[str],
+        model: Model | None = None,
+        *,
+        device: str | torch.device | None = None,
+        precision: str = "auto",
+    ) -> "Segmenter":
         """A saved prompt, on the model it was made with, or encoded anew for `model`."""
         from pgma.predict.saving import load_prompt
 
@@ -225,7 +231,11 @@ def _not_empty(logits: Tensor) -> Tensor:
 
 
 def _flatten(given: Sequence[Any]) -> tuple[Target, ...]:
-    flat = [x for each in given for x in (each if isinstance(each, Iterable) and not isinstance(each, str) else [each])]
+    flat = [
+        x
+        for each in given
+        for x in (each if isinstance(each, Iterable) and not isinstance(each, str) else [each])
+    ]
     if not flat or not all(isinstance(each, Target | str) for each in flat):
         raise PgmaError("A prompt takes one or more targets: give pgma.Target(name, examples).")
     if len(flat) > MAX_TARGETS:

@@ -17,4 +17,22 @@ from pgma.priors.text_agreement import TextAgreementPrior
 from pgma.priors.text_cosine import TextCosinePrior
 from pgma.priors.visual import VisualPrior
 
-__all__ = ['BoxCutPrior', 'BoxPrior', 'CommonPrior', 'GuidedTextPrior', 'MaskPrior', 'MutualPrior', 'NearestPrior', 'Prior', 'PriorMask', 'PrototypePrior', 'RidgePrior', 'ShapePrior', 'SupportTextPrior', 'TextAgreementPrior', 'TextCosinePrior', 'TextPrior', 'VisualPrior']
+__all__ = [
+    "BoxCutPrior",
+    "BoxPrior",
+    "CommonPrior",
+    "GuidedTextPrior",
+    "MaskPrior",
+    "MutualPrior",
+    "NearestPrior",
+    "Prior",
+    "PriorMask",
+    "PrototypePrior",
+    "RidgePrior",
+    "ShapePrior",
+    "SupportTextPrior",
+    "TextAgreementPrior",
+    "TextCosinePrior",
+    "TextPrior",
+    "VisualPrior",
+]

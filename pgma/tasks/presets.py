@@ -1,10 +1,16 @@
 """The five standard tasks."""
 
+from pgma.tasks.pair import PairLike
 from pgma.tasks.task import Task
 
-_TEXT = ["text", ("text", "self")]
-_EXAMPLES = ["visual", ("visual", "self"), ("mask", "cross"), ("support_text", "cross")]
-_FAR_FROM_HOME = ["ridge", ("ridge", "self")]
+_TEXT: list[PairLike] = ["text", ("text", "self")]
+_EXAMPLES: list[PairLike] = [
+    "visual",
+    ("visual", "self"),
+    ("mask", "cross"),
+    ("support_text", "cross"),
+]
+_FAR_FROM_HOME: list[PairLike] = ["ridge", ("ridge", "self")]
 
 ZSS = Task("zss", _TEXT, examples="none", exact=False).register()
 FSS = Task("fss", [*_TEXT, *_EXAMPLES], exact=False).register()

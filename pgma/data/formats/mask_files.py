@@ -23,7 +23,14 @@ VOC_CLASSES = (
     *("train", "tv monitor"),
 )
 IMAGE_FOLDERS = ("images", "jpegimages", "imgs", "img", "image")
-MASK_FOLDERS = ("masks", "segmentationclass", "segmentationclassaug", "mask", "annotations", "labels")
+MASK_FOLDERS = (
+    "masks",
+    "segmentationclass",
+    "segmentationclassaug",
+    "mask",
+    "annotations",
+    "labels",
+)
 _ROLE_WORD = re.compile(r"[-_. ]?(image|img|mask|annotation|label|seg|segmentation|gt)s?$")
 
 
@@ -108,7 +115,7 @@ def _is_background(name: str) -> bool:
 
 
 class _Legend:
-    """Settles each file's values into the set's own, since colours differ a little between files."""
+    """Settles each file's values into the set's own: colours differ a little between files."""
 
     def __init__(self, root: Path, names: Mapping[Value, str]) -> None:
         entries = _label_map(root)
@@ -161,16 +168,18 @@ def read_mask_files(
         voids.add(labels.void)
         indices |= set() if labels.palette else set(found)
     present = {value for _, _, found, _ in scanned for value in found}
-    if void is None:
-        void = next((each for each in voids if each is not None and each not in given), None)
-    void = None if void is None else legend.value(void)
-    if not given and void is None and present - {0} == {1, VOID} and indices >= {1, VOID}:
-        # No file holds both, so these are one class, saved as 0/1 here and 0/255 there.
+    apart = not any(found.keys() >= {1, VOID} for _, _, found, _ in scanned)
+    if not given and void is None and present - {0} == indices - {0} == {1, VOID} and apart:
+        # These are one class, saved as 0/1 here and 0/255 there.
         for _, _, found, counted in scanned:
             if 1 in found:
                 found[VOID] = found.pop(1)
                 counted |= {VOID} if 1 in counted else set()
         present.remove(1)
+    elif void is None:
+        void = next((each for each in voids & present if each not in given), None)
+    else:
+        void = legend.value(void)
 
     background = {value for value, name in given.items() if _is_background(name)}
     background |= {0} - given.keys()

@@ -15,8 +15,14 @@ UNNAMED = "object"
 
 def via_images(content: Any) -> list[dict[str, Any]]:
     """The image entries, or none if this is not VIA's JSON."""
-    entries = content.get("_via_img_metadata", content).values() if isinstance(content, dict) else []
-    return [each for each in entries if isinstance(each, dict) and {"filename", "regions"} <= each.keys()]
+    entries = (
+        content.get("_via_img_metadata", content).values() if isinstance(content, dict) else []
+    )
+    return [
+        each
+        for each in entries
+        if isinstance(each, dict) and {"filename", "regions"} <= each.keys()
+    ]
 
 
 def _regions(image: dict[str, Any]) -> list[dict[str, Any]]:
@@ -26,7 +32,9 @@ def _regions(image: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _class_attribute(path: Path, images: list[dict[str, Any]]) -> str | None:
     regions = [region for image in images for region in _regions(image)]
-    used = sorted({k for r in regions for k, value in r.get("region_attributes", {}).items() if value})
+    used = sorted(
+        {k for r in regions for k, value in r.get("region_attributes", {}).items() if value}
+    )
     usual = [key for name in _CLASS_ATTRIBUTES for key in used if key.lower() == name]
     if len(used) > 1 and not usual:
         raise PgmaError(
@@ -46,8 +54,12 @@ def _shape(label: str, drawn: dict[str, Any]) -> Shape:
         case "ellipse":
             turn = complex(math.cos(theta := drawn.get("theta", 0)), math.sin(theta))
             angles = [index * math.tau / 72 for index in range(72)]
-            rim = [complex(drawn["rx"] * math.cos(a), drawn["ry"] * math.sin(a)) * turn for a in angles]
-            return Shape(label, "outline", [(drawn["cx"] + z.real, drawn["cy"] + z.imag) for z in rim])
+            rim = [
+                complex(drawn["rx"] * math.cos(a), drawn["ry"] * math.sin(a)) * turn for a in angles
+            ]
+            return Shape(
+                label, "outline", [(drawn["cx"] + z.real, drawn["cy"] + z.imag) for z in rim]
+            )
     points = list(zip(drawn["all_points_x"], drawn["all_points_y"], strict=True))
     # People often draw an outline with the polyline tool, ending where they began.
     is_line = drawn["name"] == "polyline" and math.dist(points[0], points[-1]) > POINT_RADIUS

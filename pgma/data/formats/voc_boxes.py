@@ -25,7 +25,9 @@ def read_voc_boxes(root: Path, files: list[Path]) -> LabelledSet:
             corners = ("xmin", "ymin", "xmax", "ymax")
             x0, y0, x1, y1 = (float(entry.findtext(f"bndbox/{key}", "")) for key in corners)
             # VOC counts pixels from 1.
-            shapes.append(Shape(entry.findtext("name", "").strip(), "box", (x0 - 1, y0 - 1, x1, y1)))
+            shapes.append(
+                Shape(entry.findtext("name", "").strip(), "box", (x0 - 1, y0 - 1, x1, y1))
+            )
         if (image := finder.find(written.strip(), beside=file.parent)) is None:
             missing.append(written)
         else:

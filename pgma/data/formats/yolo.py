@@ -18,7 +18,9 @@ def yolo_files(root: Path) -> list[tuple[Path, Path]]:
     """Each image that has a label file: beside it, or with `labels` for `images` in its path."""
     pairs = []
     for image in find_images(root):
-        parts = ["labels" if part.lower() == "images" else part for part in image.relative_to(root).parts]
+        parts = [
+            "labels" if part.lower() == "images" else part for part in image.relative_to(root).parts
+        ]
         places = (root.joinpath(*parts).with_suffix(".txt"), image.with_suffix(".txt"))
         pairs += [(image, label) for label in places if label.is_file()][:1]
     return pairs
@@ -48,23 +50,31 @@ def _shape(line: str, where: str, names: dict[int, str], size: tuple[int, int]) 
     # A prediction ends with its confidence.
     values = np.array(numbers[: len(numbers) // 2 * 2]).reshape(-1, 2)
     if len(values) < 2 or index < 0 or index % 1 or not (np.abs(values - 0.5) < 1).all():
-        raise PgmaError(f"{where} is {line[:40]!r}: write a class number, then fractions from 0 to 1.")
+        raise PgmaError(
+            f"{where} is {line[:40]!r}: write a class number, then fractions from 0 to 1."
+        )
     if names and int(index) not in names:
         raise PgmaError(f"{where} has class {int(index)}, which has no name: add it to the names.")
     label, values = names.get(int(index), f"class_{int(index)}"), values * size
     if len(values) == 2:
         centre, extent = values
-        return Shape(label, "box", (*(centre - extent / 2).round(2), *(centre + extent / 2).round(2)))
+        return Shape(
+            label, "box", (*(centre - extent / 2).round(2), *(centre + extent / 2).round(2))
+        )
     return Shape(label, "outline", values.ravel().tolist())
 
 
-def read_yolo(root: Path, pairs: list[tuple[Path, Path]], config: Path | None = None) -> LabelledSet:
+def read_yolo(
+    root: Path, pairs: list[tuple[Path, Path]], config: Path | None = None
+) -> LabelledSet:
     names = _class_names(root, config)
     samples = []
     for image, file in pairs:
         size = Picture(image).size
         lines = enumerate(read_text(file).splitlines(), start=1)
-        shapes = [_shape(line, f"Line {n} of {file}", names, size) for n, line in lines if line.strip()]
+        shapes = [
+            _shape(line, f"Line {n} of {file}", names, size) for n, line in lines if line.strip()
+        ]
         # An empty label file is YOLO's way to say that an image holds nothing.
         samples.append(ShapeSample.of(image, shapes, size, negative=not shapes))
     unnamed = {name: None for sample in samples for name in sample.classes if not names}

@@ -1,0 +1,51 @@
+"""`pgma export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pgma.cli import options as o
+from pgma.errors import PgmaError
+
+
+def export(
+    out: Annotated[
+        Path, Argument(help="An .onnx file for model and prompt, or .npz for a prompt alone.")
+    ],
+    built_in: Annotated[
+        bool, Option("--built-in", help="Put the prompt inside the model.")
+    ] = False,
+    example: o.Images = None,
+    mask: o.Masks = None,
+    box: o.Boxes = None,
+    value: o.MaskValue = None,
+    name: o.Names = None,
+    examples: o.Labelled = None,
+    classes: o.Classes = None,
+    no_text: o.NoText = False,
+    prompt: o.SavedPrompt = None,
+    zoom: Annotated[
+        int | None, Option(help="1 accepts whole images for a target that would zoom.")
+    ] = None,
+    task: o.TaskName = None,
+    model: o.ModelName = None,
+    plugin: o.Plugins = None,
+) -> None:
+    """Write a model as ONNX, and its prompt beside it as .npz."""
+    if out.suffix not in (".onnx", ".npz"):
+        raise PgmaError(f"{out} is neither .onnx nor .npz: choose one of those.")
+    files = [out] if built_in or out.suffix == ".npz" else [out, out.with_suffix(".npz")]
+    for file in filter(Path.exists, files):
+        raise PgmaError(f"{file} exists: remove it, or choose another name.")
+    exporting = o.import_extra("pgma.export", "export")
+    o.load_plugins(plugin)
+    data = o.read_data(examples, classes, None, None) if examples else None
+    targets = o.read_targets(example, mask, box, value, name, data, no_text)
+    segmenter = o.make_segmenter(targets, prompt, model, "cpu", "fp32", task=task, zoom=zoom)
+    for file in files:
+        if file.suffix == ".onnx":
+            exporting.export(segmenter, file, built_in=built_in)
+        else:
+            exporting.export_prompt(segmenter, file)
+        o.say(f"Wrote {file}")

@@ -1,0 +1,55 @@
+"""The optimisers. Their state is tensors alone, so that a checkpoint needs no pickle."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pgma.engine.settings import Settings
+
+
+def _orthogonalise(matrix: Tensor) -> Tensor:
+    """The matrix with its singular values brought near one, by five Newton-Schulz steps."""
+    tall = len(matrix) > matrix.shape[1]
+    x = (matrix.T if tall else matrix) / (matrix.norm() + 1e-7)
+    for _ in range(5):
+        gram = x @ x.T
+        x = 3.4445 * x + (2.0315 * gram @ gram - 4.7750 * gram) @ x
+    return x.T if tall else x
+
+
+class Muon(torch.optim.AdamW):
+    """AdamW, but with orthogonalised momentum for weight matrices (Jordan et al., 2024).
+
+    torch's and timm's versions work in bf16, which is very slow on a CPU that lacks it.
+    """
+
+    def __init__(self, parameters: Iterable[Tensor], **options: Any) -> None:
+        super().__init__(parameters, betas=(0.9, 0.98), **options)
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        for weight in group["params"]:
+            if weight.grad is None or weight.ndim < 2 or min(weight.flatten(1).shape) < 8:
+                continue
+            momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+            momentum.lerp_(weight.grad, 0.07)
+            update = _orthogonalise(weight.grad.lerp(momentum, 0.93).flatten(1))
+            # Scaled to the size of an Adam step, so that one rate serves both.
+            size = 0.2 * max(update.shape) ** 0.5
+            weight.mul_(1 - group["lr"] * group["weight_decay"])
+            weight.sub_(update.reshape(weight.shape), alpha=group["lr"] * size)
+            weight.grad = None
+        super().step()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # AdamW's own would look for a step count in the matrices' state too.
+        torch.optim.Optimizer.__setstate__(self, state)
+
+
+def make_optimizer(model: nn.Module, settings: Settings) -> torch.optim.Optimizer:
+    kind = Muon if settings.optimizer == "muon" else torch.optim.AdamW
+    rate, decay = settings.learning_rate, settings.weight_decay
+    return kind(model.parameters(), lr=rate, weight_decay=decay, fused=True)

@@ -1,0 +1,124 @@
+"""Exporting the query side of a model to ONNX."""
+
+import json
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx_ir
+import torch
+from torch import Tensor, nn
+
+from pgma.data.pictures import Picture
+from pgma.errors import PgmaError
+from pgma.files import atomic_path
+from pgma.models import FeatureCache, Model
+from pgma.models.plan import Plan
+from pgma.needs import Query
+from pgma.predict import Example, Segmenter, Target
+
+OPSET = 18
+
+
+class _QuerySide(nn.Module):
+    """From the query at each backbone's size, then the prompt's encoding, to the decoder's output."""
+
+    def __init__(self, model: Model, plan: Plan, built_in: list[Tensor]) -> None:
+        super().__init__()
+        self.model, self.plan = model, plan
+        self.sides = model.encoder.sides(plan.query_layers)
+        # As submodules, the backbones' weights are found and written to the file.
+        self.nets = nn.ModuleList(model.encoder.backbones[role].net for role in self.sides)
+        self.built_in = [each.contiguous() for each in built_in]
+
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+        plan, count = self.plan, len(self.sides)
+        values = dict(zip(plan.prompt_nodes, [*inputs[count:], *self.built_in], strict=True))
+        for role, pixels in zip(self.sides, inputs, strict=False):
+            for name, features in self.model.encoder.run(role, pixels).items():
+                if node := plan.leaves.get(Query(f"{role}.{name}")):
+                    values[node] = features
+        logits, presence = self.model(plan, values)
+        return logits, presence.sigmoid()
+
+
+def _only_encoding(segmenter: Segmenter) -> tuple[Plan, list[Tensor]]:
+    if len(segmenter.targets) > 1:
+        raise PgmaError("An export finds one target: export a prompt for each.")
+    if segmenter.model.encoder.dtype != torch.float32:
+        raise PgmaError("An export is in fp32: load the model with precision='fp32'.")
+    if (encoding := segmenter.encodings[0]).zoom > 1:
+        raise PgmaError("This prompt zooms in, which an export cannot: prompt with zoom=1.")
+    return encoding.plan, encoding.whole
+
+
+def export_prompt(segmenter: Segmenter, path: str | os.PathLike[str]) -> None:
+    """Write a prompt's encoding as .npz, whose arrays are inputs of the exported model."""
+    _, encoded = _only_encoding(segmenter)
+    arrays = {f"prompt_{index}": each.cpu().numpy() for index, each in enumerate(encoded)}
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
+
+
+def export(segmenter: Segmenter, path: str | os.PathLike[str], *, built_in: bool = False) -> None:
+    """Write ONNX that takes a query and any prompt of this one's kind; or has this one built in.
+
+    Inputs are `image_<role>`, the query squeezed to that input's size as (1, side, side, 3) RGB
+    bytes, and the arrays of `export_prompt`. Outputs are `logits` (1, h, w) and `score` (1,).
+    """
+    plan, encoded = _only_encoding(segmenter)
+    model = segmenter.model
+    module = _QuerySide(model, plan, encoded if built_in else []).eval()
+    blank = Picture(np.zeros((8, 8, 3), np.uint8))
+    images = [blank.pixels(side)[None].to(model.device).clone() for side in module.sides.values()]
+    prompt, varying = ([], []) if built_in else _general_prompt(segmenter)
+    names = [f"image_{role}" for role in module.sides] + [f"prompt_{i}" for i in range(len(prompt))]
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        module([*images, *prompt])  # Loads whatever is lazy, which tracing must not do.
+        program = torch.onnx.export(
+            module,
+            ([*images, *prompt],),
+            input_names=names,
+            output_names=["logits", "score"],
+            dynamic_shapes=([{}] * len(images) + varying,),
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    # The exporter notes each node's stack trace, which holds this machine's paths.
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()
+    program.model.metadata_props["pgma"] = json.dumps({"model": model.name})
+    with atomic_path(Path(path)) as scratch:
+        onnx_ir.save(program.model, scratch, format="protobuf")
+
+
+def _general_prompt(segmenter: Segmenter) -> tuple[list[Tensor], list[dict[int, object]]]:
+    """An encoding to trace with, and its axes that vary with the examples."""
+    target = segmenter.targets[0]
+    if not target.examples or segmenter.task.examples == "none":
+        return [each.contiguous() for each in segmenter.encodings[0].whole], [{}] * len(
+            segmenter.encodings[0].whole
+        )
+    picture, cache = target.examples[0].picture, FeatureCache()
+
+    def encode(shots: int, share: float) -> list[Tensor]:
+        mask = np.zeros(picture.size[::-1], bool)
+        mask[: max(round(len(mask) * share), 1)] = True
+        probe = Target(target.name, [Example(picture, mask)] * shots, target.text)
+        return (
+            segmenter.model.prompt(probe, task=segmenter.task, zoom=1, cache=cache)
+            .encodings[0]
+            .whole
+        )
+
+    # Tracing takes an axis of length one for fixed, so both probes have several examples.
+    one, other = encode(2, 0.3), encode(3, 0.6)
+    varying = [
+        {axis: torch.export.Dim.DYNAMIC for axis in range(a.ndim) if a.shape[axis] != b.shape[axis]}
+        for a, b in zip(one, other, strict=True)
+    ]
+    return [each.contiguous() for each in one], varying  # type: ignore[return-value]

@@ -1,0 +1,1 @@
+"""Seeing what a model's parts do."""

@@ -1,0 +1,49 @@
+import numpy as np
+import onnxruntime
+import pytest
+import tiny
+from PIL import Image
+
+from pgma import PgmaError, Target
+from pgma.export import export, export_prompt
+
+QUERY = tiny.scene(9)[0]
+
+
+def run_exported(path, prompt=None):
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    inputs = dict(np.load(prompt)) if prompt else {}
+    for each in session.get_inputs():
+        if each.name.startswith("image_"):
+            square = Image.fromarray(QUERY).resize(each.shape[1:3], Image.Resampling.BICUBIC)
+            inputs[each.name] = np.asarray(square)[None]
+    logits, score = session.run(None, inputs)
+    restored = Image.fromarray(logits[0]).resize(QUERY.shape[1::-1], Image.Resampling.BILINEAR)
+    return np.asarray(restored), score
+
+
+@pytest.mark.parametrize("name", ["base", "pgma-rn50", "protoformer-rn50"])
+def test_one_export_serves_new_prompts(name, tmp_path):
+    model = tiny.model(name)
+    export(model.prompt(Target("red", [tiny.example()])), tmp_path / "model.onnx")
+    assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
+    for shots in (1, 4):
+        other = model.prompt(Target("ball", [tiny.example(seed + 1) for seed in range(shots)]))
+        export_prompt(other, tmp_path / "prompt.npz")
+        logits, score = run_exported(tmp_path / "model.onnx", tmp_path / "prompt.npz")
+        expected = other(QUERY)
+        assert score == pytest.approx(expected.scores, abs=2e-3)
+        if score > 0.5:
+            assert np.allclose(1 / (1 + np.exp(-logits)), expected.probabilities[0], atol=0.02)
+
+
+def test_export_with_the_prompt_built_in(cli, finder, tmp_path):
+    segmenter = finder.prompt(Target("red", [tiny.example()]))
+    segmenter.save(tmp_path / "red.pgma")
+    assert (
+        cli("export", tmp_path / "red.onnx", "--prompt", tmp_path / "red.pgma", "--built-in")[0]
+        == 0
+    )
+    assert tiny.iou(run_exported(tmp_path / "red.onnx")[0] > 0, segmenter(QUERY).mask()) >= 0.99
+    with pytest.raises(PgmaError, match="zoom=1"):
+        export(finder.prompt(segmenter.targets, zoom=2), tmp_path / "zoomed.onnx")

@@ -1,0 +1,187 @@
+import json
+import subprocess
+import sys
+from collections import Counter
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+
+import pgma
+from pgma import Example, PgmaError, Target
+from pgma.assemble import GAU
+from pgma.models import RECIPES
+from pgma.tasks import FSS, ZSS, Pair, Task
+
+QUERY = tiny.scene(9)[0]
+
+
+def red(shots=1, **options):
+    return Target("red", [tiny.example(seed) for seed in range(shots)], **options)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_recipe_runs_saves_and_loads(name, tmp_path):
+    model = tiny.model(name)
+    model.save(tmp_path / "model.safetensors")
+    loaded = pgma.load(tmp_path / "model.safetensors", "cpu", "fp32")
+    expected = model.prompt(red(2))(QUERY).probabilities
+    assert np.array_equal(loaded.prompt(red(2))(QUERY).probabilities, expected)
+    for task in ("bbox", "coseg", "cross_domain", *["zss"] * bool(model.encoder.text_role)):
+        result = model.prompt(red(), task=task)(QUERY)
+        assert result.labels.shape == QUERY.shape[:2]
+        assert np.isfinite(result.probabilities).all()
+
+
+@pytest.mark.parametrize("name", ["base", "pgma-rn50", "protoformer-rn50"])
+def test_bf16_is_close_to_fp32(name):
+    exact, rounded = (
+        tiny.model(name, precision).prompt(red(), assume_present=True)(QUERY).probabilities
+        for precision in ("fp32", "bf16")
+    )
+    assert np.abs(exact - rounded).mean() < 0.08
+
+
+@pytest.mark.parametrize(("name", "published"), [("pgma-rn50", 2.7e6), ("pgma-rn50-lite", 1.4e6)])
+def test_pgma_net_has_the_published_size(name, published):
+    model = pgma.build(name, backbones={"visual": {"type": "clip-resnet", "weights": "random"}})
+    assert sum(each.numel() for each in model.parameters()) == pytest.approx(published, rel=0.15)
+
+
+def test_pgma_net_has_ten_channels_on_its_last_stage():
+    channels = tiny.model("pgma-rn50").channels
+    assert len([each for each in channels if each.layer in ("stage4.3", None)]) == 10
+    assert len([each for each in channels if each.layer in ("stage3.1", None)]) == 6
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """Counts the images that pass each backbone of a model."""
+    counts = Counter()
+    call = pgma.backbones.Backbone.__call__
+
+    def counted(self, images, layers):
+        counts[type(self).__name__] += len(images)
+        return call(self, images, layers)
+
+    monkeypatch.setattr(pgma.backbones.Backbone, "__call__", counted)
+    return counts
+
+
+def test_each_image_passes_each_backbone_once(free, passes):
+    colours = (tiny.RED, tiny.BLUE)
+    targets = [
+        Target(name, [tiny.example(seed, colours, which) for seed in range(3)])
+        for which, name in enumerate(["red", "blue"], start=1)
+    ]
+    segmenter = free.prompt(*targets, "green")
+    assert passes == {"DinoV2": 3, "ClipVit": 3}
+    list(segmenter.map([QUERY] * 2))
+    assert passes == {"DinoV2": 5, "ClipVit": 5}
+
+
+def test_without_text_clip_is_never_loaded():
+    model = tiny.model("base")
+    model.prompt(red(text=None), Target("bare", [Example(QUERY)], None))(QUERY)
+    assert "net" not in vars(model.encoder.backbones["text"])
+
+
+def test_priors_that_share_an_affinity_share_one_product(monkeypatch):
+    widths, carry = [], GAU.carry
+    monkeypatch.setattr(GAU, "carry", lambda s, w, p: widths.append(p.shape[2]) or carry(s, w, p))
+    tiny.model("free", pairs=FSS.pairs).prompt(red())(QUERY)
+    assert widths == [2, 2]
+
+
+def test_dropped_channels_are_not_computed_and_equal_zeros():
+    model = tiny.model("pgma-rn50-lite")
+    seen = []
+    model.decoder.register_forward_pre_hook(lambda _, arguments: seen.append(arguments))
+    model.prompt("red")(QUERY)
+    channels, *extras = seen[0]
+    assert {c.pair for c, x in zip(model.channels, channels, strict=True) if x is not None} == {
+        str(pair) for pair in ZSS
+    }
+    zeros = [torch.zeros(1, 1, 3, 3) if each is None else each for each in channels]
+    assert torch.allclose(
+        model.decode(zeros, extras)[0], model.decode(channels, extras)[0], atol=1e-4
+    )
+
+
+def test_a_pair_can_carry_on_another():
+    first = Pair("mask", "cross")
+    backbones = {"visual": tiny.backbone("dinov2")}
+    model = pgma.compose(Task("chain", [Pair(first, "self")]), backbones=backbones)
+    pixels, labels = tiny.scene(5)
+    assert tiny.iou(model.prompt(red(), assume_present=True)(pixels).mask(), labels == 1) > 0.5
+
+
+def test_free_takes_new_pairs_at_once_and_a_trained_model_says_how(free):
+    task = FSS.add("nearest")
+    assert free.prompt(red(), task=task)(QUERY).labels.shape == QUERY.shape[:2]
+    with pytest.raises(PgmaError, match=r"model\.extend"):
+        tiny.model("pgma-rn50-lite").prompt(red(), task=task)
+
+
+@pytest.mark.parametrize("name", ["base", "pgma-rn50", "protoformer-rn50"])
+def test_extending_a_model_leaves_its_output_unchanged(name):
+    model = tiny.model(name)
+    extended = model.extend("visual", ("visual", "self"))
+    assert len(extended.channels) > len(model.channels)
+    before, after = (each.prompt(red())(QUERY).probabilities for each in (model, extended))
+    assert np.allclose(before, after, atol=1e-4)
+
+
+def test_what_a_model_cannot_do_is_said():
+    with pytest.raises(PgmaError, match=r"from a name alone.*use base, fast, free"):
+        tiny.model("protoformer-rn50").prompt("dog")
+    with pytest.raises(PgmaError, match="needs text"):
+        pgma.compose(FSS, backbones={"visual": tiny.backbone("dinov2")})
+    with pytest.raises(PgmaError, match="pgma train"):
+        pgma.load("pgma-rn50")
+    with pytest.raises(PgmaError, match="did you mean fast"):
+        pgma.load("fsat")
+    with pytest.raises(PgmaError, match="no device"):
+        pgma.load("free", device="cuda:99")
+
+
+def test_missing_weights_say_what_to_download_and_where(tmp_path, monkeypatch):
+    monkeypatch.setenv("PGMA_WEIGHTS", str(tmp_path))
+    with pytest.raises(
+        PgmaError, match=r"download https://huggingface.co/timm/vit_small.* save it as"
+    ):
+        pgma.load("free").prompt(red(text=None))
+
+
+def test_loading_refuses_what_is_not_a_model(finder, finder_file, tmp_path):
+    torch.save({"weights": 1}, tmp_path / "pickle.pt")
+    with pytest.raises(PgmaError, match="not a pgma model"):
+        pgma.load(tmp_path / "pickle.pt")
+    with pytest.raises(PgmaError, match="is not a saved model"):
+        finder.save(tmp_path / "pickle.pt")
+
+    def load_changed(change):
+        with safe_open(finder_file, "pt") as file:
+            header = json.loads(file.metadata()["pgma"])
+        change(header)
+        save_file({}, tmp_path / "changed.safetensors", {"pgma": json.dumps(header)})
+        return pgma.load(tmp_path / "changed.safetensors")
+
+    with pytest.raises(PgmaError, match="upgrade pgma"):
+        load_changed(lambda header: header.update(version=99))
+    with pytest.raises(PgmaError, match=r"needs the plug-in.*'their_prior'"):
+        load_changed(lambda header: header["recipe"].update(pairs=[["their_prior"]]))
+    unpickling = {"visual": {"type": "timm", "config": {"checkpoint_path": "x.pt"}}}
+    with pytest.raises(PgmaError, match="cannot set checkpoint_path"):
+        load_changed(lambda header: header["recipe"].update(backbones=unpickling)).prompt(red())
+
+
+def test_imports_stay_light():
+    script = (
+        "import sys, pgma, pgma.cli; assert 'torch' not in sys.modules; pgma.load('free');"
+        "assert not {'open_clip', 'timm', 'mmengine.runner'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
