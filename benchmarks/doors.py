@@ -63,15 +63,18 @@ def main() -> None:
     labels, episodes = read_labelled(root, names={255: "dog"}), given.photos * 10 // 3
     scoring = timed(lambda: pgma.evaluate(model, labels, episodes=episodes))
 
+    imports = best("-c", "import torch, timm, open_clip")
+    helping = best("-m", "pgma", "--help") / best("-c", "import torch")
+    count = len(files)
     rows = {
-        "`pgma --help`, against importing torch": best("-m", "pgma", "--help") / best("-c", "import torch"),
-        "First result, against importing torch, timm and open_clip": one / best("-c", "import torch, timm, open_clip"),
-        f"`pgma segment` on {len(files)} photos, against `map`": whole / in_memory,
-        "The same, for each photo after the first": (whole - one) / in_memory * len(files) / (len(files) - 1),
-        f"Scoring {episodes} episodes, against encoding their {len(files)} images": scoring / encoding / len(files),
-        f"Peak memory for {len(files)} photos, against one": whole_memory / one_memory,
+        "`pgma --help`, against importing torch": helping,
+        "First result, against importing torch, timm and open_clip": one / imports,
+        f"`pgma segment` on {count} photos, against `map`": whole / in_memory,
+        "The same, after the first photo": (whole - one) / in_memory * count / (count - 1),
+        f"Scoring {episodes} episodes, against encoding their images": scoring / encoding / count,
+        f"Peak memory for {count} photos, against one": whole_memory / one_memory,
         "Peak gigabytes for 50 megapixels and 20 targets": large_memory,
-    }  # fmt: skip
+    }
     print(
         f"| `{given.model}` | |\n|---|---|",
         *(f"| {k} | {x:.2f} |" for k, x in rows.items()),

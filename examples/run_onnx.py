@@ -1,4 +1,4 @@
-"""Run an export without torch: python examples/run_onnx.py MODEL.onnx PHOTO MASK.png [PROMPT.npz]"""
+"""Run an export without torch: python run_onnx.py MODEL.onnx PHOTO MASK.png [PROMPT.npz]"""
 
 import sys
 

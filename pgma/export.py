@@ -22,7 +22,7 @@ OPSET = 18
 
 
 class _QuerySide(nn.Module):
-    """From the query at each backbone's size, then the prompt's encoding, to the decoder's output."""
+    """From the query at each backbone's size, then the prompt's encoding, to the output."""
 
     def __init__(self, model: Model, plan: Plan, built_in: list[Tensor]) -> None:
         super().__init__()

@@ -33,7 +33,7 @@ def finder_file(finder, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def hues(tmp_path_factory):
-    return tiny.labelled_folder(tmp_path_factory.mktemp("hues"))
+    return tiny.labelled_folder(tmp_path_factory.mktemp("labels") / "hues")
 
 
 @pytest.fixture

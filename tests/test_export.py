@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -47,3 +51,15 @@ def test_export_with_the_prompt_built_in(cli, finder, tmp_path):
     assert tiny.iou(run_exported(tmp_path / "red.onnx")[0] > 0, segmenter(QUERY).mask()) >= 0.99
     with pytest.raises(PgmaError, match="zoom=1"):
         export(finder.prompt(segmenter.targets, zoom=2), tmp_path / "zoomed.onnx")
+
+
+def test_the_example_runs_without_torch(finder, tmp_path):
+    segmenter = finder.prompt(Target("red", [tiny.example()]))
+    export(segmenter, tmp_path / "model.onnx")
+    export_prompt(segmenter, tmp_path / "prompt.npz")
+    tiny.save(QUERY, tmp_path / "photo.png")
+    script = Path(__file__).parents[1] / "examples" / "run_onnx.py"
+    no_torch = f"import sys, runpy; sys.modules['torch'] = None; runpy.run_path({str(script)!r})"
+    files = ["model.onnx", "photo.png", "mask.png", "prompt.npz"]
+    subprocess.run([sys.executable, "-c", no_torch, *files], cwd=tmp_path, check=True)
+    assert tiny.iou(np.asarray(Image.open(tmp_path / "mask.png")), segmenter(QUERY).mask()) >= 0.99

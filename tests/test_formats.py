@@ -10,7 +10,7 @@ from PIL import Image
 from pycocotools import mask as coco_masks
 from tiny import BLUE, RED, iou, save, scene
 
-from pgma import PgmaError, targets_of
+from pgma import PgmaError, evaluate, targets_of
 from pgma.data import coco20i, coco_to_pascal, fss1000, pascal5i, read_labelled
 
 PIXELS, LABELS = scene(0, (RED, BLUE))
@@ -106,6 +106,11 @@ def test_shapes(name, windows, tmp_path):
     assert example.boxes == ([[20, 10, 80, 60]] if "box" in name else None)
 
 
+def test_boxes_are_not_scored_as_masks(finder, tmp_path):
+    with pytest.raises(PgmaError, match="only boxes"):
+        evaluate(finder, write(tmp_path, EXPORTS["yolo box"]))
+
+
 def test_labelme_ignore_is_void_and_circles_are_discs(tmp_path):
     content = labelme("circle", [(60, 45), (60, 65)])
     content["shapes"].append({"label": "__ignore__", "points": [(0, 0), (9, 0), (9, 9), (0, 9)]})
@@ -167,8 +172,8 @@ def test_a_label_map_settles_colours(suffix, tmp_path):
     colours = np.array([(0, 0, 0), (250, 50, 83), (50, 183, 250)])
     masks_folder(tmp_path, colours[LABELS], colours[LABELS % 2], suffix=suffix)
     assert len(read_labelled(tmp_path).classes) == 2
-    lines = "# label:color_rgb:parts:actions\r\nsky:50,183,250::\r\nbackground:0,0,0::\r\ntool:250,50,83::\r\n"
-    (tmp_path / "labelmap.txt").write_bytes(lines.encode("utf-8-sig"))
+    lines = ["# label:color_rgb", "sky:50,183,250::", "background:0,0,0::", "tool:250,50,83::"]
+    (tmp_path / "labelmap.txt").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     data = read_labelled(tmp_path)
     assert data.classes == ("sky", "tool")
     assert iou(data.samples[0].mask("sky") == 1, LABELS == 2) > 0.93

@@ -136,7 +136,7 @@ MASK_FILES = {
         [np.random.default_rng(0).integers(0, 255, PIXELS.shape, np.uint8), WHITE]
     ),
     "soft.png": soft(WHITE),
-    "very_soft.png": soft(WHITE, 4),
+    "very_soft.png": soft(WHITE, 3),
     "soft_colour.png": soft(ON_BLACK),
     "white.jpg": WHITE,
     "colour.jpg": ON_BLACK,

@@ -101,7 +101,8 @@ def test_app(page, app, tmp_path):
         with page.expect_download() as download:
             page.locator(f"#files a[download='{name}']").click()
         files[name] = download.value.path()
-    mask = np.asarray(Image.open(zipfile.ZipFile(files["masks.zip"]).open("red.png")))
+    with zipfile.ZipFile(files["masks.zip"]) as archive, archive.open("red.png") as file:
+        mask = np.asarray(Image.open(file))
     assert iou(mask == 1, scene(1)[1] == 1) > 0.7
     assert np.array_equal(pgma.Segmenter.load(files["prompt.pgma"])(photos[0]).labels, mask)
 

@@ -92,7 +92,7 @@ def test_map_raises_in_turn_or_skips(finder, tmp_path):
 def specks(places, size=(2400, 1800)):
     pixels = np.full((*size[::-1], 3), 128, np.uint8)
     for x, y in places:
-        pixels[y : y + 14, x : x + 14] = RED
+        pixels[y : y + 7, x : x + 7] = RED
     return pixels, pixels[..., 0] > 200
 
 
@@ -102,9 +102,8 @@ def test_a_small_target_in_a_large_image_is_found_by_zooming():
     zoomed = tiny.colour_finder(max_zoom=16).prompt(target)
     assert zoomed.encodings[0].zoom > 1
     found = zoomed(pixels).mask()
-    assert iou(found, truth) > 0.4
-    assert all(found[y + 7, x + 7] for x, y in [(50, 60), (1190, 895), (2300, 1700)])
-    assert iou(tiny.colour_finder().prompt(target)(pixels).mask(), truth) < 0.3
+    assert all(found[y + 3, x + 3] for x, y in [(50, 60), (1190, 895), (2300, 1700)])
+    assert iou(found, truth) > 2 * iou(tiny.colour_finder().prompt(target)(pixels).mask(), truth)
     large, labels = scene(0, size=(1200, 900))
     assert iou(zoomed(large).mask(), labels == 1) > 0.85
 

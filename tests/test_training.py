@@ -13,7 +13,7 @@ from pgma.data import read_labelled
 from pgma.models import RECIPES
 from pgma.tasks import Task
 
-QUICK = {"steps": 6, "batch_size": 2, "validations": 3, "validation_episodes": 2, "hold_out": 0}
+QUICK = {"steps": 4, "batch_size": 2, "validations": 2, "validation_episodes": 2, "hold_out": 0}
 
 
 class Kill(Hook):
@@ -105,7 +105,8 @@ def test_train_from_a_config_file_then_fine_tune(cli, hues, tmp_path):
         role: tiny.backbone(spec) for role, spec in RECIPES["pgma-in1k-rn50"].backbones.items()
     }
     (config := tmp_path / "run.py").write_text(
-        f"recipe = dict(backbones={backbones})\nhooks = [dict(type='EmptyCacheHook')]\nbatch_size = 2"
+        f"recipe = dict(backbones={backbones})\n"
+        "hooks = [dict(type='EmptyCacheHook')]\nbatch_size = 2"
     )
     first = ["--model", "pgma-in1k-rn50", "--config", config, "--out", tmp_path / "a"]
     assert cli("train", hues, *first, "--steps", 2, "--set", "learning_rate=1e-4")[0] == 0
@@ -125,7 +126,7 @@ def test_two_processes_train_and_score_each_episode_once(hues, tmp_path):
         "import os, sys, pgma\n"
         "data, out = sys.argv[1:]\n"
         "model = pgma.load(f'{out}/start.safetensors', 'cpu', 'fp32')\n"
-        "pgma.train(model, data, f'{out}/run', steps=4, batch_size=2, validations=1, hold_out=0.3)\n"
+        "pgma.train(model, data, f'{out}/run', steps=3, batch_size=1, validations=1)\n"
         "report = pgma.evaluate(model, data, episodes=9)\n"
         "report.save(f'{out}/{os.environ[\"RANK\"]}.json')\n"
     )

@@ -148,9 +148,20 @@ def find_benchmark(path: Path) -> str | None:
 
 
 def as_labelled(data: LabelledSet | PathLike, split: str) -> LabelledSet:
-    """A set as it is, a benchmark's split, or a user's own labels."""
-    if isinstance(data, LabelledSet):
+    """A set to train on or score: as given, a benchmark's split, or a user's own labels.
+
+    Images in which a class has only boxes are left out, since a box is not the true mask.
+    """
+    if not isinstance(data, LabelledSet):
+        benchmark = find_benchmark(Path(data).expanduser())
+        if benchmark is None:
+            data = read_labelled(data)
+        else:
+            data = pascal5i(data, split) if benchmark == "pascal5i" else coco20i(data, split)
+    wanted = set(data.classes)
+    masked = data.where(lambda sample: not any(map(sample.boxes, sample.classes & wanted)))
+    if not (boxed := len(data.samples) - len(masked.samples)):
         return data
-    if benchmark := find_benchmark(Path(data).expanduser()):
-        return pascal5i(data, split) if benchmark == "pascal5i" else coco20i(data, split)
-    return read_labelled(data)
+    if not any(masked.by_class.values()):
+        raise PgmaError(f"{data.name} has only boxes: training and scoring need masks or polygons.")
+    return replace(masked, facts={**data.facts, "images_left_out_for_boxes": boxed})

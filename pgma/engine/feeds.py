@@ -122,7 +122,7 @@ class PooledFeed(Feed):
         model, settings = self.model, self.settings
         if not can_pool(model):
             raise PgmaError(f"{model.name} learns before its decoder's inputs: set pool=None.")
-        self.cache = self.cache or FeatureCache(gigabytes=4)
+        self.cache = self.cache or FeatureCache()
         wiring = replace(model.recipe, name="", decoder="", training={}, max_zoom=1).to_data()
         # A researcher edits a prior and trains again, and must not get the old channels.
         code: list[Any] = [_source(type(part)) for part in model.graph.parts.values()]

@@ -23,7 +23,7 @@ class FeatureCache:
     """
 
     def __init__(
-        self, folder: str | os.PathLike[str] | None = None, gigabytes: float = 2.0
+        self, folder: str | os.PathLike[str] | None = None, gigabytes: float = 4.0
     ) -> None:
         self.folder = None if folder is None else Path(folder).expanduser()
         self._room = int(gigabytes * 2**30)

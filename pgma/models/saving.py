@@ -32,9 +32,10 @@ def rebuild_model(header: dict[str, Any], weights: dict[str, Tensor], path: obje
     try:
         model = Model(Recipe.from_data(header["recipe"]))
     except UnknownNameError as error:
-        plugins = " or ".join(header["plugins"]).replace("__main__", "in the script that saved it")
+        plugins = " or ".join(header["plugins"] or ["that defines its parts"])
+        plugins = plugins.replace("__main__", "in the script that saved it")
         raise PgmaError(
-            f"{path} needs the plug-in {plugins or 'that defines it'}: install or import that. {error}"
+            f"{path} needs the plug-in {plugins}: install or import that first. {error}"
         ) from None
     try:
         model.load_state_dict(weights)

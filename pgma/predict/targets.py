@@ -124,9 +124,10 @@ class Target:
         shown = f"The target {name!r}" if name else "A target"
         if len(examples) > MAX_EXAMPLES:
             raise PgmaError(f"{shown} has {len(examples)} examples: give at most {MAX_EXAMPLES}.")
-        if self.text is None and all(example.negative for example in examples):
-            has = "only empty masks" if examples else "nothing to go on"
-            raise PgmaError(f"{shown} has {has}: give it a name, or an example that shows it.")
+        if self.text is None and not examples:
+            raise PgmaError(f"{shown} has nothing to go on: give it a name, or an example.")
+        if examples and all(example.negative for example in examples):
+            raise PgmaError(f"{shown} has only empty masks: add an example that shows it.")
 
 
 def targets_of(data: LabelledSet, shots: int = 50) -> list[Target]:

@@ -139,7 +139,13 @@ def build_page(model: Model, downloads: Path) -> gr.Blocks:
                     add_negative = gr.Button("Add as not containing it")
                     clear = gr.Button("Clear examples")
                 gallery = gr.Gallery(
-                    label="Examples", columns=4, height=180, interactive=False, elem_id="examples"
+                    label="Examples",
+                    columns=4,
+                    object_fit="contain",
+                    fit_columns=False,
+                    height=180,
+                    interactive=False,
+                    elem_id="examples",
                 )
             with gr.Column():
                 photos = gr.File(
@@ -149,6 +155,8 @@ def build_page(model: Model, downloads: Path) -> gr.Blocks:
                 results = gr.Gallery(
                     label="Click a failure to brush it as a further example",
                     columns=2,
+                    object_fit="contain",
+                    fit_columns=False,
                     allow_preview=False,
                     interactive=False,
                     elem_id="results",

@@ -1,0 +1,77 @@
+"""The shipped models on real photos, with their real backbones."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from skimage import data
+from tiny import iou
+
+import pgma
+from pgma import Example, Target
+from pgma.backbones.clip import TEMPLATES
+from pgma.models.factory import SHIPPED
+
+LEFT, RIGHT, _ = data.stereo_motorcycle()
+BOX = (115, 75, 690, 450)
+
+
+@pytest.fixture(scope="module")
+def fast():
+    return pgma.load("fast")
+
+
+def test_quick_start_finds_every_coin(tmp_path, monkeypatch):
+    import cv2
+
+    monkeypatch.chdir(tmp_path)
+    scope = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "quick_start.py"))
+    assert (tmp_path / "found.png").exists()
+    areas = cv2.connectedComponentsWithStats(scope["result"].labels)[2][1:, 4]
+    assert (areas > 500).sum() == 18
+
+
+def test_a_name_finds_its_thing_and_an_absent_one_nothing(fast):
+    result = fast.prompt("cat", "motorcycle")(RIGHT)
+    assert 0.15 < result.mask("motorcycle").mean() < 0.4
+    assert not result.mask("cat").any()
+    assert result.scores[0] < 0.5 < result.scores[1]
+
+
+def test_a_meaningless_name_does_no_harm(fast):
+    cache = pgma.FeatureCache()
+    example = Example(LEFT, fast.prompt("motorcycle", cache=cache)(LEFT).mask())
+    named, unnamed = (
+        fast.prompt(Target(name, [example]), cache=cache)(RIGHT).mask()
+        for name in ("defect_3", None)
+    )
+    assert iou(named, unnamed) > 0.85
+
+
+def test_free_finds_a_boxed_thing():
+    found = pgma.load("free").prompt(Target(examples=[Example(LEFT, box=BOX)]))(LEFT).mask()
+    assert found[BOX[1] : BOX[3], BOX[0] : BOX[2]].sum() > 0.85 * found.sum() > 40_000
+
+
+def test_clip_agrees_with_open_clip(fast):
+    import open_clip
+
+    clip = fast.encoder.backbones["text"]
+    mean, std = (torch.tensor(each)[:, None, None] for each in clip.normalisation)
+    image = torch.from_numpy(np.ascontiguousarray(LEFT[:224, :224])).permute(2, 0, 1)[None] / 255
+    on_device = {"device": clip.device}
+    image, mean, std = (each.to(**on_device) for each in (image, mean, std))
+    with torch.no_grad():
+        whole = clip.net.encode_image(((image - mean) / std).to(clip.dtype))
+        tokens = open_clip.tokenize([each.format("dog") for each in TEMPLATES]).to(**on_device)
+        text = clip.net.encode_text(tokens, normalize=True).mean(dim=0)
+    assert torch.cosine_similarity(whole, clip(image, ["global"])["global"].flatten(1)) > 0.99
+    assert torch.cosine_similarity(text, clip.embed_text(["dog"])[0], dim=0) > 0.99
+
+
+@pytest.mark.parametrize("name", ["base", "fast"])
+def test_shipped_weights_are_small_and_say_what_they_learnt_from(name):
+    assert (SHIPPED / f"{name}.safetensors").stat().st_size < 5e6
+    assert "dog" in pgma.load(name).trained_on[0]["classes"]
