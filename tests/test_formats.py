@@ -68,7 +68,7 @@ EXPORTS = {
     "via polygon": {"a.json": via({"name": "polygon", "all_points_x": XS, "all_points_y": YS})},
     "via box": {
         "a.json": via(
-            {"name": "rect", "x": 20, "y": 10, "width": 60, "height": 50},
+            {"name": "rect", "x": "20", "y": 10, "width": 60, "height": 50},
             {"type": {"Tür": True}, "quality": "good"},
         )
     },
@@ -127,6 +127,8 @@ def test_labelme_ignore_is_void_and_circles_are_discs(tmp_path):
         ({"a.json": coco([], "other.jpg")}, "no labelled image.*other.jpg"),
         ({"a.json": coco([]) | {"annotations": [{"image_id": 7}]}}, "lacks 'category_id'"),
         ({"a.json": coco([]), "b.json": coco([])}, "twice"),
+        ({"labels/a.json": labelme("point", [(float("nan"), 1)])}, "holds the number NaN"),
+        ({"labels/a.json": labelme("point", [(1, 1)], label=None)}, "a class has no name"),
         ({YOLO: "0 20 10 80 60"}, "Line 1 of .* fractions"),
         ({YOLO: "0 0,5 0,5 0,2 0,2"}, "Line 1 of"),
         ({YOLO: "5 .5 .5 .2 .2", "classes.txt": "a"}, "class 5, which has no name"),

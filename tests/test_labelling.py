@@ -2,15 +2,13 @@
 
 import csv
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import supervision as sv
 from PIL import Image
 from pycocotools.coco import COCO
-from tiny import BLUE, RED, example, iou, save, scene
+from tiny import BLUE, RED, example, in_two_processes, iou, save, scene
 
 import pgma
 from pgma import Target
@@ -236,25 +234,8 @@ def test_names_stay_text(finder, tmp_path):
 def test_two_processes_write_what_one_does(finder, photos, tmp_path):
     prompt(finder).save(tmp_path / "p.pgma")
     pgma.label_folder(prompt(finder), photos, tmp_path / "one", formats=["png", "overlay", "coco"])
-    launch = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-    ]
     options = ["--prompt", tmp_path / "p.pgma", "--out", tmp_path / "two", "--format", "coco"]
-    command = [
-        "--nproc-per-node=2",
-        "-m",
-        "pgma",
-        "segment",
-        photos,
-        *options,
-        "--precision",
-        "fp32",
-    ]
-    subprocess.run([*launch, *command], check=True)
+    in_two_processes("-m", "pgma", "segment", photos, *options, "--precision", "fp32")
     one, two = (json.loads((tmp_path / each / "coco.json").read_text()) for each in ("one", "two"))
     assert one["images"] == two["images"]
     assert [x["segmentation"] for x in one["annotations"]] == [

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import pytest
 import tiny
@@ -130,14 +128,7 @@ def test_two_processes_train_and_score_each_episode_once(hues, tmp_path):
         "report = pgma.evaluate(model, data, episodes=9)\n"
         "report.save(f'{out}/{os.environ[\"RANK\"]}.json')\n"
     )
-    launch = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-    ]
-    subprocess.run([*launch, "--nproc-per-node=2", script, hues, tmp_path], check=True)
+    tiny.in_two_processes(script, hues, tmp_path)
     alone = pgma.evaluate(pgma.load(tmp_path / "run", "cpu", "fp32"), hues, episodes=9)
     for rank in "01":
         report = json.loads((tmp_path / f"{rank}.json").read_text())

@@ -1,6 +1,8 @@
 """Tiny random backbones, and generated pictures of coloured shapes that they can tell apart."""
 
 import colorsys
+import subprocess
+import sys
 
 import numpy as np
 import torch
@@ -94,3 +96,10 @@ def labelled_folder(root, classes=8, images=24):
         save(np.array([0, *np.add(chosen, 1)], np.uint8)[labels], root / "masks" / f"{number}.png")
     (root / "classes.txt").write_text("".join(f"hue {index}\n" for index in range(classes)))
     return root
+
+
+def in_two_processes(*arguments):
+    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    subprocess.run(
+        [*launch, "--local-addr=127.0.0.1", "--nproc-per-node=2", *arguments], check=True
+    )

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from pgma.cli import inputs
 from pgma.cli import options as o
 
 
@@ -20,4 +21,4 @@ def app(
     os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
     page = o.import_extra("pgma.workbench.app", "app")
     o.load_plugins(plugin)
-    page.serve(o.load_trained(model, device, precision), port, browser)
+    page.serve(inputs.load_trained(model, device, precision), port, browser)

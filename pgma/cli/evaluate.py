@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from pgma.cli import inputs
 from pgma.cli import options as o
 from pgma.errors import PgmaError
 
@@ -58,7 +59,7 @@ def evaluate(
     o.load_plugins(plugin)
     if json and json.exists() and '"protocol"' not in json.read_text(errors="replace"):
         raise PgmaError(f"{json} exists and is not a report: choose another file for --json.")
-    labelled = o.read_data(
+    labelled = inputs.read_data(
         data, classes, label, void, min_area,
         benchmark=benchmark, split=split, fold=fold, masks=masks, coco=coco,
     )  # fmt: skip
@@ -78,7 +79,7 @@ def evaluate(
         absent=absent,
         grow_masks=grow_masks,
         noise=noise,
-        cache=o.feature_cache(cache),
+        cache=inputs.feature_cache(cache),
     )
     if os.environ.get("RANK", "0") != "0":
         return

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from pgma.cli import inputs
 from pgma.cli import options as o
 from pgma.errors import PgmaError
 
@@ -37,9 +38,9 @@ def explain(
     if out.exists() and Image.open(out).info.get("Software") != "pgma":
         raise PgmaError(f"{out} exists and is not an explanation: choose another --out.")
     o.load_plugins(plugin)
-    data = o.read_data(examples, classes, None, None) if examples else None
-    targets = o.read_targets(example, mask, box, value, name, data, no_text)
-    segmenter = o.make_segmenter(targets, prompt, model, device, precision, task=task)
+    data = inputs.read_data(examples, classes, None, None) if examples else None
+    targets = inputs.read_targets(example, mask, box, value, name, data, no_text)
+    segmenter = inputs.make_segmenter(targets, prompt, model, device, precision, task=task)
     (note := PngInfo()).add_text("Software", "pgma")
     with atomic_path(out) as scratch:
         pgma.explain(segmenter, photo).draw().save(scratch, "PNG", pnginfo=note)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from pgma.cli import inputs
 from pgma.cli import options as o
 from pgma.errors import PgmaError
 
@@ -40,9 +41,9 @@ def export(
         raise PgmaError(f"{file} exists: remove it, or choose another name.")
     exporting = o.import_extra("pgma.export", "export")
     o.load_plugins(plugin)
-    data = o.read_data(examples, classes, None, None) if examples else None
-    targets = o.read_targets(example, mask, box, value, name, data, no_text)
-    segmenter = o.make_segmenter(targets, prompt, model, "cpu", "fp32", task=task, zoom=zoom)
+    data = inputs.read_data(examples, classes, None, None) if examples else None
+    targets = inputs.read_targets(example, mask, box, value, name, data, no_text)
+    segmenter = inputs.make_segmenter(targets, prompt, model, "cpu", "fp32", task=task, zoom=zoom)
     for file in files:
         if file.suffix == ".onnx":
             exporting.export(segmenter, file, built_in=built_in)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from pgma.cli import inputs
 from pgma.cli import options as o
 from pgma.errors import PgmaError
 
@@ -47,12 +48,12 @@ def segment(
     from pgma.labelling import label_folder
     from pgma.labelling.job import check_formats
 
-    wanted = ["png", "overlay", *o.listed(",".join(formats or []))]
+    wanted = ["png", "overlay", *inputs.listed(",".join(formats or []))]
     check_formats(wanted)
     o.load_plugins(plugin)
-    data = o.read_data(examples, classes, label, void) if examples else None
-    targets = o.read_targets(example, mask, box, value, name, data, no_text)
-    segmenter = o.make_segmenter(
+    data = inputs.read_data(examples, classes, label, void) if examples else None
+    targets = inputs.read_targets(example, mask, box, value, name, data, no_text)
+    segmenter = inputs.make_segmenter(
         targets,
         prompt,
         model,

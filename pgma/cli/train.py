@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from pgma.cli import inputs
 from pgma.cli import options as o
 from pgma.errors import PgmaError
 
@@ -58,14 +59,14 @@ def train(
         raise PgmaError(f"{model} is already trained, so its recipe is fixed: start from a recipe.")
     else:
         learner = pgma.load(model, device, precision)
-    first = o.read_data(
+    first = inputs.read_data(
         data, classes, label, void, benchmark=benchmark, split=split, fold=fold, masks=masks
     )
     unseen = [name for name, own in first.folds.items() if own == fold]
     sets = [first, *(as_labelled(path, "train").without(unseen) for path in also or [])]
     out = out or new_run_folder(learner.name)
     o.say(f"Training in {out}. To resume, repeat this command with --out {out}")
-    pgma.train(learner, sets, out, cache=o.feature_cache(cache), workers=workers, **given)
+    pgma.train(learner, sets, out, cache=inputs.feature_cache(cache), workers=workers, **given)
     o.say(f"Done. Use it with --model {out}")
 
 

@@ -53,6 +53,9 @@ def read_labelled(
             if names or void is not None or min_area:
                 raise PgmaError(f"{path} has no mask images: drop the options that are for masks.")
             return _read_shapes(path).checked()
+        if not (path / "labelmap.txt").exists() and _is_pascal(path, pairs[0][1]):
+            names = {**dict(enumerate(VOC_CLASSES, start=1)), **(names or {})}  # type: ignore[dict-item]
+        data = read_mask_files(path, pairs, names=names, void=void, min_area=min_area)
     except PgmaError:
         raise
     except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
@@ -60,9 +63,6 @@ def read_labelled(
         raise PgmaError(
             f"The labels in {path} are malformed ({cause}): export them again."
         ) from None
-    if not (path / "labelmap.txt").exists() and _is_pascal(path, pairs[0][1]):
-        names = {**dict(enumerate(VOC_CLASSES, start=1)), **(names or {})}  # type: ignore[dict-item]
-    data = read_mask_files(path, pairs, names=names, void=void, min_area=min_area)
     lost = [f"{len(alone)} masks have no image, such as {alone[0].name}."] if alone else []
     return replace(data, notes=(*data.notes, *lost)).checked()
 

@@ -64,7 +64,7 @@ class _Page:
         segmenter = self.model.prompt(Target(name.strip() or None, examples), cache=self.cache)
         folder = Path(tempfile.mkdtemp(dir=self.downloads))
         segmenter.save(prompt := folder / "prompt.pgma")
-        shown, sources = [], []
+        shown, sources = [], list[str]()
         with zipfile.ZipFile(masks := folder / "masks.zip", "w") as archive:
             for result in segmenter.map(
                 photos, on_error=lambda _, error: gr.Warning(_plain(error))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pgma.data.formats.locate import ImageFinder
-from pgma.data.formats.shapes import Shape, ShapeSample, gather, read_json
+from pgma.data.formats.shapes import Shape, ShapeSample, class_name, gather, read_json
 from pgma.data.labelled import LabelledSet
 
 
@@ -32,7 +32,7 @@ def read_coco(path: Path, content: dict[str, Any] | None = None) -> LabelledSet:
     content = content or read_json(path, compact)
     categories = sorted(content["categories"], key=lambda category: int(category["id"]))
     # Roboflow lists the project as a category too, often under a real class's name.
-    names = {str(category["id"]): str(category["name"]).strip() for category in categories}
+    names = {str(category["id"]): class_name(category["name"]) for category in categories}
     shapes = defaultdict(list)
     for annotation in content["annotations"]:
         label = names[str(annotation["category_id"])]

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from pgma.data.formats.locate import ImageFinder
-from pgma.data.formats.shapes import POINT_RADIUS, Shape, ShapeSample, disc, gather
+from pgma.data.formats.shapes import POINT_RADIUS, Shape, ShapeSample, class_name, disc, gather
 from pgma.data.images import open_image
 from pgma.data.labelled import LabelledSet
 
 
 def _shapes(entry: dict[str, Any]) -> list[Shape]:
-    name = str(entry["label"]).strip()
+    name = class_name(entry["label"])
     label = None if name == "__ignore__" else name
     points = [(float(x), float(y)) for x, y in entry["points"]]
     xs, ys = zip(*points, strict=True)

@@ -28,7 +28,7 @@ class ImageFinder:
         return found
 
     def find(self, written: str, beside: Path | None = None) -> Path | None:
-        relative = Path(written.replace("\\", "/"))
+        relative = Path(written.strip().replace("\\", "/"))
         for start in filter(None, (beside, *self.starts)):
             if (path := start / relative).is_file():
                 return path

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ImageColor
 
-from pgma.data.formats.shapes import read_text
+from pgma.data.formats.shapes import class_name, read_text
 from pgma.data.images import find_images
 from pgma.data.labelled import LabelledSet, Sample
 from pgma.data.masks import VOID, LabelImage, Value, parse_colour, read_labels
@@ -99,11 +99,11 @@ def _label_map(root: Path) -> list[tuple[str, str | None]]:
             continue
         if match := re.match(r"(.*?):\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*(:|$)", line):
             colour = "#{:02x}{:02x}{:02x}".format(*map(int, match.group(2, 3, 4)))
-            entries.append((match[1].strip(), colour))
+            entries.append((class_name(match[1]), colour))
         elif name == "labelmap.txt":
             raise PgmaError(f"{path} has the line {line!r}: write it as name:r,g,b::")
         else:
-            entries.append((line, None))
+            entries.append((class_name(line), None))
     # A plain list counts from 1, unless it starts with the background.
     if entries and entries[0][1] is None and not _is_background(entries[0][0]):
         entries.insert(0, ("background", None))

@@ -1,6 +1,8 @@
 """Labels that are drawn as shapes: what the COCO, YOLO, LabelMe and VIA readers produce."""
 
 import json
+import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,7 +41,9 @@ def _draw(shape: Shape, size: tuple[int, int]) -> NDArray[Any]:
     if shape.kind == "box":
         return fill_boxes([shape.geometry], size)
     if shape.kind == "polygons":
-        parts = coco_masks.frPyObjects([each.tolist() for each in shape.geometry], height, width)
+        # pycocotools' memory grows with an outline's length, even far outside the image.
+        outlines = [each.clip(-4 * max(size), 4 * max(size)).tolist() for each in shape.geometry]
+        parts = coco_masks.frPyObjects(outlines, height, width)
         return coco_masks.decode(coco_masks.merge(parts))
     if shape.kind == "rle":
         rle = shape.geometry
@@ -110,10 +114,22 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    def refuse(constant: str) -> None:
+        raise ValueError(f"it holds the number {constant}")
+
+    content = read_file(path)
     try:
-        return json.loads(read_file(path), object_hook=object_hook)
-    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        return json.loads(content, object_hook=object_hook, parse_constant=refuse)
+    except ValueError as error:
         raise PgmaError(f"{path} is not valid JSON ({error}): export it again.") from None
+
+
+def class_name(written: object) -> str:
+    """A label as a class name: one line, in one Unicode form."""
+    text = unicodedata.normalize("NFC", "" if written is None else str(written))
+    if not (name := " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", text).split())):
+        raise ValueError("a class has no name")
+    return name
 
 
 def gather(

@@ -4,8 +4,10 @@ import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pgma.data.formats.locate import ImageFinder
-from pgma.data.formats.shapes import POINT_RADIUS, Shape, ShapeSample, disc, gather
+from pgma.data.formats.shapes import POINT_RADIUS, Shape, ShapeSample, class_name, disc, gather
 from pgma.data.labelled import LabelledSet
 from pgma.errors import PgmaError
 
@@ -45,7 +47,9 @@ def _class_attribute(path: Path, images: list[dict[str, Any]]) -> str | None:
 
 
 def _shape(label: str, drawn: dict[str, Any]) -> Shape:
-    match drawn["name"]:
+    kind = drawn["name"]
+    drawn = {key: np.asarray(each, float).tolist() for key, each in drawn.items() if key != "name"}
+    match kind:
         case "rect":
             x, y = drawn["x"], drawn["y"]
             return Shape(label, "box", (x, y, x + drawn["width"], y + drawn["height"]))
@@ -62,7 +66,7 @@ def _shape(label: str, drawn: dict[str, Any]) -> Shape:
             )
     points = list(zip(drawn["all_points_x"], drawn["all_points_y"], strict=True))
     # People often draw an outline with the polyline tool, ending where they began.
-    is_line = drawn["name"] == "polyline" and math.dist(points[0], points[-1]) > POINT_RADIUS
+    is_line = kind == "polyline" and math.dist(points[0], points[-1]) > POINT_RADIUS
     return Shape(label, "line" if is_line else "outline", points)
 
 
@@ -77,7 +81,7 @@ def read_via(path: Path, content: Any) -> LabelledSet:
             value = region.get("region_attributes", {}).get(attribute)
             # A checkbox attribute maps each ticked option to true.
             ticked = [k for k, on in value.items() if on] if isinstance(value, dict) else [value]
-            labels = [str(each).strip() for each in ticked if each and str(each).strip()]
+            labels = [class_name(each) for each in ticked if each and str(each).strip()]
             shapes += [_shape(label, region["shape_attributes"]) for label in labels or [UNNAMED]]
         if (found := finder.find(image["filename"])) is not None:
             samples.append(ShapeSample.of(found, shapes))

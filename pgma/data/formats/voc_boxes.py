@@ -4,7 +4,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from pgma.data.formats.locate import ImageFinder
-from pgma.data.formats.shapes import Shape, ShapeSample, gather
+from pgma.data.formats.shapes import Shape, ShapeSample, class_name, gather
 from pgma.data.images import read_file
 from pgma.data.labelled import LabelledSet
 from pgma.errors import PgmaError
@@ -26,9 +26,9 @@ def read_voc_boxes(root: Path, files: list[Path]) -> LabelledSet:
             x0, y0, x1, y1 = (float(entry.findtext(f"bndbox/{key}", "")) for key in corners)
             # VOC counts pixels from 1.
             shapes.append(
-                Shape(entry.findtext("name", "").strip(), "box", (x0 - 1, y0 - 1, x1, y1))
+                Shape(class_name(entry.findtext("name")), "box", (x0 - 1, y0 - 1, x1, y1))
             )
-        if (image := finder.find(written.strip(), beside=file.parent)) is None:
+        if (image := finder.find(written, beside=file.parent)) is None:
             missing.append(written)
         else:
             samples.append(ShapeSample.of(image, shapes))

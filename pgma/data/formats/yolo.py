@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from pgma.data.formats.shapes import Shape, ShapeSample, gather, read_text
+from pgma.data.formats.shapes import Shape, ShapeSample, class_name, gather, read_text
 from pgma.data.images import find_images
 from pgma.data.labelled import LabelledSet
 from pgma.data.pictures import Picture
@@ -35,10 +35,10 @@ def _class_names(root: Path, config: Path | None) -> dict[int, str]:
             raise PgmaError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from None
         if isinstance(content, dict) and (names := content.get("names")):
             listed = names.items() if isinstance(names, dict) else enumerate(names)
-            return {int(index): name.strip() for index, name in listed}
+            return {int(index): class_name(name) for index, name in listed}
     for file in (root / name for name in _NAME_LISTS):
         if file.is_file():
-            return dict(enumerate(map(str.strip, read_text(file).strip().splitlines())))
+            return dict(enumerate(map(class_name, read_text(file).strip().splitlines())))
     return {}
 
 
