@@ -1,4 +1,4 @@
-"""Show one coin, and find all the coins in another part of the photo. Saves found.png."""
+"""Show two marked coins, and find all the coins in the rest of the photo. Saves found.png."""
 
 import numpy as np
 from skimage import data, draw

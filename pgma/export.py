@@ -11,12 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from pgma.data.pictures import Picture
+from pgma.data.regions import MARKS_SIDE
 from pgma.errors import PgmaError
 from pgma.files import atomic_path
 from pgma.models import FeatureCache, Model
+from pgma.models.graph import Kind
+from pgma.models.model import Prompt, Shot
 from pgma.models.plan import Plan
 from pgma.needs import Query
-from pgma.predict import Example, Segmenter, Target
+from pgma.predict import Segmenter
 
 OPSET = 18
 
@@ -46,6 +49,8 @@ class _QuerySide(nn.Module):
 def _only_encoding(segmenter: Segmenter) -> tuple[Plan, list[Tensor]]:
     if len(segmenter.targets) > 1:
         raise PgmaError("An export finds one target: export a prompt for each.")
+    if segmenter.ignored_names:
+        raise PgmaError("The name does not describe the examples: export without text.")
     if segmenter.model.encoder.dtype != torch.float32:
         raise PgmaError("An export is in fp32: load the model with precision='fp32'.")
     if (encoding := segmenter.encodings[0]).zoom > 1:
@@ -98,22 +103,15 @@ def export(segmenter: Segmenter, path: str | os.PathLike[str], *, built_in: bool
 
 def _general_prompt(segmenter: Segmenter) -> tuple[list[Tensor], list[dict[int, object]]]:
     """An encoding to trace with, and its axes that vary with the examples."""
-    target = segmenter.targets[0]
-    if not target.examples or segmenter.task.examples == "none":
-        return [each.contiguous() for each in segmenter.encodings[0].whole], [{}] * len(
-            segmenter.encodings[0].whole
-        )
-    picture, cache = target.examples[0].picture, FeatureCache()
+    model, plan = segmenter.model, segmenter.encodings[0].plan
+    picture, cache = Picture(np.zeros((8, 8, 3), np.uint8)), FeatureCache()
 
     def encode(shots: int, share: float) -> list[Tensor]:
-        mask = np.zeros(picture.size[::-1], bool)
-        mask[: max(round(len(mask) * share), 1)] = True
-        probe = Target(target.name, [Example(picture, mask)] * shots, target.text)
-        return (
-            segmenter.model.prompt(probe, task=segmenter.task, zoom=1, cache=cache)
-            .encodings[0]
-            .whole
-        )
+        marks = torch.zeros(MARKS_SIDE, MARKS_SIDE)
+        marks[: round(MARKS_SIDE * share)] = 1
+        probe = Prompt("probe", [Shot(picture, marks, Kind.MASK)] * shots)
+        with torch.no_grad():
+            return model.compute(plan.prompt_nodes, model.prompt_inputs(plan, [probe], cache))
 
     # Tracing takes an axis of length one for fixed, so both probes have several examples.
     one, other = encode(2, 0.3), encode(3, 0.6)

@@ -135,6 +135,16 @@ def test_a_saved_prompt_loads_without_encoding_and_outlives_its_model(free, tmp_
         pgma.load(tmp_path / "red.pgma")
 
 
+def test_a_name_that_does_not_describe_the_examples_is_ignored(tmp_path):
+    model, query = tiny.model("base", least_name_recall=0.5), scene(1)[0]
+    segmenter = model.prompt(Target("defect_3", [example()]), "sky")
+    assert segmenter.ignored_names == ["defect_3"]
+    segmenter.save(tmp_path / "p.pgma")
+    unnamed = model.prompt(Target(examples=[example()]))(query).probability(0)
+    for each in (segmenter, Segmenter.load(tmp_path / "p.pgma", model)):
+        assert np.array_equal(each(query).probability("defect_3"), unnamed)
+
+
 def test_a_saved_prompt_holds_no_file_names_or_exif(finder, tmp_path):
     exif = Image.Exif()
     exif[315] = "A Private Person"

@@ -38,7 +38,9 @@ def backbone(spec):
 def model(name="free", precision="fp32", **changes):
     backbones = {role: backbone(spec) for role, spec in RECIPES[name].backbones.items()}
     torch.manual_seed(0)
-    return pgma.build(name, "cpu", precision, **{"backbones": backbones, **changes})
+    # A random CLIP agrees with no name.
+    fields = {"backbones": backbones, "least_name_recall": 0, **changes}
+    return pgma.build(name, "cpu", precision, **fields)
 
 
 def colour_finder(**changes):

@@ -63,6 +63,10 @@ def segment(
         assume_present=assume_present,
         zoom=zoom,
     )
+    for ignored in segmenter.ignored_names:
+        o.say(f"The name {ignored!r} does not describe its examples, so they decide alone.")
+    if zoom is None and (closest := max(each.zoom for each in segmenter.encodings)) > 1:
+        o.say(f"A target is small or thin: using {closest} x {closest} tiles. --zoom 1 is faster.")
     if save_prompt:
         segmenter.save(save_prompt)
 

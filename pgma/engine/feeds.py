@@ -7,7 +7,6 @@ import random
 import textwrap
 import uuid
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -29,6 +28,7 @@ from pgma.models.plan import Node, Plan, Values, query_side
 from pgma.needs import Step
 
 ANY_KIND = (Kind.MASK, Kind.BOX, Kind.BARE, None)
+_DECIDE_CHANNELS = ("backbones", "pairs", "assembler", "layers", "options", "stand_ins")
 
 
 class Inputs(NamedTuple):
@@ -123,7 +123,8 @@ class PooledFeed(Feed):
         if not can_pool(model):
             raise PgmaError(f"{model.name} learns before its decoder's inputs: set pool=None.")
         self.cache = self.cache or FeatureCache()
-        wiring = replace(model.recipe, name="", decoder="", training={}, max_zoom=1).to_data()
+        recipe = model.recipe.to_data()
+        wiring = [recipe[key] for key in _DECIDE_CHANNELS]
         # A researcher edits a prior and trains again, and must not get the old channels.
         code: list[Any] = [_source(type(part)) for part in model.graph.parts.values()]
         code += [

@@ -18,12 +18,14 @@ from pgma.models.encoder import Encoder, digest
 from pgma.models.graph import Evidence, Graph, Kind, Kinds
 from pgma.models.plan import Node, Plan, Values, compute
 from pgma.models.recipe import Recipe
-from pgma.needs import Marks, Query, Support, Text
+from pgma.needs import Marks, Output, Query, Support, Text
 from pgma.registry import DECODERS
 from pgma.tasks import Pair, PairLike, Task
 
 if TYPE_CHECKING:
     from pgma.predict import Segmenter, Target
+
+AGREEMENT = Output("prior", "text_agreement")
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ class Model(nn.Module):
             wired.append(self.graph.wire(self.recipe.pairs, has))
             for need in self.decoder.needs:
                 self.graph.resolve(need, has)
+            if self.recipe.least_name_recall:
+                self.graph.resolve(AGREEMENT, has)
         for channel, *nodes in zip(self.channels, *wired, strict=True):
             if not any(nodes):
                 raise PgmaError(
@@ -207,4 +211,7 @@ class Model(nn.Module):
 
     def forward(self, plan: Plan, values: Values) -> Decoded:
         """Assemble and decode. `values` holds the inputs, or a prompt's encoding in their place."""
-        return self.decode(self.compute(plan.channels, values), self.compute(plan.extras, values))
+        channels, extras = self.compute(plan.channels, values), self.compute(plan.extras, values)
+        logits, presence = self.decode(channels, extras)
+        cautious = Text() in plan.leaves and Marks() in plan.leaves
+        return Decoded(logits, presence - self.recipe.named_caution * cautious)

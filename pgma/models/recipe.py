@@ -21,6 +21,9 @@ class Recipe:
     - `stand_ins`: the support priors that replace the mask of an example that has a `box`, is
       bare but `named`, or is `bare` with no name either.
     - `max_zoom`: how far to zoom in when the examples' target is small or thin.
+    - `least_name_recall`: a name is ignored if its text prior covers less of the examples' masks.
+    - `named_caution`: taken off the presence logit when a target has both a name and examples,
+      where the evidence is strong enough to trade few misses for many false alarms.
     - `training`: defaults for `pgma.train`.
     """
 
@@ -35,6 +38,8 @@ class Recipe:
         default_factory=lambda: {"box": "box", "named": "support_text", "bare": "common"}
     )
     max_zoom: int = 1
+    least_name_recall: float = 0.0
+    named_caution: float = 0.0
     training: Mapping[str, Any] = field(default_factory=dict)
 
     def to_data(self) -> dict[str, Any]:

@@ -41,6 +41,7 @@ def free() -> Recipe:
             "support_text": {"features": "text.attended", "minmax": True},
             "guided_text": {"features": "text.attended"},
         },
+        least_name_recall=0.02,
         stand_ins={"box": "box_cut", "named": "support_text", "bare": "common"},
         decoder={
             "type": "mean",
@@ -81,6 +82,7 @@ def shipped(name: str, visual_size: int, text_size: int, max_zoom: int) -> Recip
         ),
         decoder={"type": "regional", "regions": "block12", "guide": "pixels.local"},
         max_zoom=max_zoom,
+        named_caution=1.0,
         training=_FINE_TUNING,
     )
 

@@ -1,6 +1,6 @@
 """Encoding a target for a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,10 +11,11 @@ from pgma.data.regions import boxes_around, fill_boxes, shrink
 from pgma.errors import PgmaError
 from pgma.models.cache import FeatureCache
 from pgma.models.graph import Evidence, Kind
-from pgma.models.model import Model, Prompt, Shot
+from pgma.models.model import AGREEMENT, Model, Prompt, Shot
 from pgma.models.plan import Plan
 from pgma.predict.targets import Example, Target
 from pgma.predict.zoom import TILES_AN_EXAMPLE, choose_zoom, example_tiles
+from pgma.priors import TextAgreementPrior
 from pgma.tasks import Task
 
 
@@ -31,8 +32,9 @@ class Encoding:
 
     plan: Plan
     whole: list[Tensor]
-    zoom: int = 1
-    close: list[Tensor] | None = None
+    zoom: int
+    close: list[Tensor]
+    name_ignored: bool
 
 
 def kind_of(example: Example, task: Task) -> Kind:
@@ -82,6 +84,17 @@ def plan_for(model: Model, has: Evidence, task: Task, name: str) -> Plan:
     )
 
 
+def _name_misleads(model: Model, prompt: Prompt, has: Evidence, cache: FeatureCache) -> bool:
+    """Whether the name fails to describe what the examples show."""
+    least = model.recipe.least_name_recall
+    if not least or (agreement := model.graph.resolve(AGREEMENT, has)) is None:
+        return False
+    (maps,) = model.compute(
+        [agreement], model.prompt_inputs(Plan([agreement], []), [prompt], cache)
+    )
+    return float(maps[0, TextAgreementPrior.RECALL]) < least
+
+
 @torch.no_grad()
 def encode_target(
     model: Model, target: Target, task: Task, name: str, zoom: int | None, cache: FeatureCache
@@ -92,14 +105,18 @@ def encode_target(
         return model.compute(plan.prompt_nodes, model.prompt_inputs(plan, [prompt], cache))
 
     prompt = to_prompt(target, task)
-    plan = plan_for(model, evidence_of(target, task), task, name)
+    has = evidence_of(target, task)
+    plan = plan_for(model, has, task, name)
+    unnamed = model.find_plan(replace(has, text=False), task.pairs if task.exact else None)
+    ignored = bool(unnamed) and unnamed is not plan and _name_misleads(model, prompt, has, cache)
+    plan = unnamed if unnamed and ignored else plan
     shown = list(zip(target.examples, prompt.shots, strict=False))
     if zoom is None:
         marked = (marks_of(e, s.kind) for e, s in shown if s.kind != Kind.BARE and not e.negative)
         zoom = choose_zoom(marked, model.recipe.max_zoom)
     whole = encode(prompt)
     if zoom == 1 or not shown:
-        return Encoding(plan, whole, zoom, whole if zoom > 1 else None)
+        return Encoding(plan, whole, zoom, whole if zoom > 1 else [], ignored)
 
     shots = []
     for example, shot in shown:
@@ -109,4 +126,4 @@ def encode_target(
             tile = example.picture.crop((x0, y0, x1, y1))
             shots.append(Shot(tile, shrink(marks[y0:y1, x0:x1]), shot.kind))
         example.picture.release()
-    return Encoding(plan, whole, zoom, encode(Prompt(prompt.text, shots)))
+    return Encoding(plan, whole, zoom, encode(Prompt(prompt.text, shots)), ignored)

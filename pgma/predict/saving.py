@@ -2,6 +2,7 @@
 
 import io
 import os
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -47,9 +48,10 @@ def save_prompt(segmenter: Segmenter, path: str | os.PathLike[str]) -> None:
             if (mask := example.mask) is not None:
                 tensors[f"mask/{number}/{index}"] = _png(Image.fromarray(mask))
             examples.append({"image": image, "boxes": example.boxes})
-        for view, values in (("whole", encoding.whole), ("close", encoding.close or [])):
+        for view, values in (("whole", encoding.whole), ("close", encoding.close)):
             tensors |= {f"{view}/{number}/{index}": each for index, each in enumerate(values)}
-        entry = {"name": target.name, "text": target.text, "examples": examples}
+        entry: dict[str, Any] = {"name": target.name, "text": target.text, "examples": examples}
+        entry |= {"name_ignored": encoding.name_ignored}
         targets.append(entry | {"zoom": encoding.zoom, "wiring": encoding.plan.describe()})
 
     # A shipped model is named, so that the prompt follows its updates. Any other is stored.
@@ -102,6 +104,7 @@ def load_prompt(
         encodings = []
         for number, (target, entry) in enumerate(zip(targets, header["targets"], strict=True)):
             has = evidence_of(target, segmenter.task)
+            has = replace(has, text=has.text and not entry["name_ignored"])
             plan = plan_for(segmenter.model, has, segmenter.task, segmenter.names[number])
             if plan.describe() != entry["wiring"]:
                 return None
@@ -109,7 +112,7 @@ def load_prompt(
                 [stored[str(index)].to(segmenter.model.device) for index in range(len(stored))]
                 for stored in (under(f"whole/{number}/"), under(f"close/{number}/"))
             )
-            encodings.append(Encoding(plan, whole, entry["zoom"], close))
+            encodings.append(Encoding(plan, whole, entry["zoom"], close, entry["name_ignored"]))
         return encodings
 
     return Segmenter(

@@ -69,6 +69,11 @@ class Segmenter:
             for target, name in zip(self.targets, self.names, strict=True)
         ]
 
+    @property
+    def ignored_names(self) -> list[str]:
+        """The targets whose text does not describe their examples, which then decide alone."""
+        return [n for n, each in zip(self.names, self.encodings, strict=True) if each.name_ignored]
+
     def __call__(self, image: Source) -> Result:
         """Find the targets in one image."""
         return self._segment([Picture.of(image)])[0]
@@ -173,7 +178,7 @@ class Segmenter:
         for zoom, members in groups.items():
             boxes = tiles(picture.size, zoom)
             mosaics = [Mosaic(picture.size, boxes[0], logits[i].shape[-1]) for i in members]
-            prompts = [(self.encodings[i].plan, self.encodings[i].close or []) for i in members]
+            prompts = [(self.encodings[i].plan, self.encodings[i].close) for i in members]
             for start in range(0, len(boxes), self._batch_size):
                 batch = boxes[start : start + self._batch_size]
                 outputs = self._run([picture.crop(box) for box in batch], prompts)

@@ -90,4 +90,6 @@ class Mosaic:
         window = (2 * radius + 1, 1, radius)
         large = F.max_pool2d(-F.max_pool2d(-whole[None], *window), *window)[0]
         blended = self.total / self.weight.clamp(min=1e-6)
+        if blended.max() <= 0:
+            return whole
         return torch.maximum(blended, resize(large, blended.shape))

@@ -19,6 +19,7 @@ class TextAgreementPrior(Prior):
     """
 
     width = 4
+    RECALL = 1
 
     def __init__(self, *, features: str = "text.values") -> None:
         super().__init__()
