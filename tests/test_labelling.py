@@ -214,6 +214,13 @@ def test_inputs_and_users_labels_are_never_overwritten(finder, photos):
     assert [(out / name).read_bytes() for name in ("p1.png", "p2.png")] == [theirs, corrected]
 
 
+def test_results_are_not_taken_for_photos_or_labels(finder, photos):
+    pgma.label_folder(prompt(finder), photos, photos / "first", formats=FORMATS)
+    assert pgma.label_folder(prompt(finder), photos, photos / "second").labelled == 3
+    with pytest.raises(pgma.PgmaError, match="holds no labels"):
+        read_labelled(photos)
+
+
 def test_names_stay_text(finder, tmp_path):
     names = ("<script>alert(1)</script>", "=../../x: y")
     save(scene(1, (RED, BLUE))[0], tmp_path / "in" / '"><b>#1 100%.png')

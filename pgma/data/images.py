@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from pgma.data.records import RECORDS_FOLDER, Records
 from pgma.errors import PgmaError
 from pgma.limits import MAX_PIXELS
 
@@ -159,13 +160,15 @@ def find_images(folder: Path) -> list[Path]:
 
 
 def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """The files with these suffixes in a folder and below it, less hidden ones, in order."""
-    found = []
+    """The files with these suffixes in a folder and below it, in order.
+
+    Hidden ones are left out, and so are the results in any output folder of pgma's.
+    """
+    found, written = [], set[Path]()
     for parent, folders, names in os.walk(folder):
+        if RECORDS_FOLDER in folders:
+            written |= Records(Path(parent)).written()
         folders[:] = [name for name in folders if name[0] != "." and name != "__MACOSX"]
-        found += [
-            Path(parent, name)
-            for name in names
-            if name[0] != "." and os.path.splitext(name)[1].lower() in suffixes
-        ]
-    return sorted(found)
+        names = [n for n in names if n[0] != "." and os.path.splitext(n)[1].lower() in suffixes]
+        found += [Path(parent, name) for name in names]
+    return sorted(path for path in found if path not in written)

@@ -13,6 +13,7 @@ from pgma.errors import PgmaError
 from pgma.files import atomic_path
 
 FORMAT_VERSION = 1
+RECORDS_FOLDER = ".pgma"
 
 
 def _hash(content: bytes) -> str:
@@ -57,7 +58,7 @@ class Records:
 
     def __init__(self, out: Path) -> None:
         self.out = out
-        self._folder = out / ".pgma"
+        self._folder = out / RECORDS_FOLDER
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{_hash(os.fsencode(name))}.json"
@@ -66,10 +67,16 @@ class Records:
         path = self._path(name)
         return Record(**json.loads(path.read_bytes())) if path.exists() else None
 
+    def _all(self) -> Iterator[Record]:
+        return (Record(**json.loads(path.read_bytes())) for path in self._folder.glob("*.json"))
+
     def __iter__(self) -> Iterator[Record]:
         """Each image's record."""
-        records = (Record(**json.loads(path.read_bytes())) for path in self._folder.glob("*.json"))
-        return (record for record in records if record.source)
+        return (record for record in self._all() if record.source)
+
+    def written(self) -> set[Path]:
+        """Every file that pgma has put here."""
+        return {self.out / file for each in self._all() for file in (*each.files, *each.replaced)}
 
     def source(self, record: Record) -> Path:
         return (self.out.resolve() / record.source).resolve()

@@ -60,6 +60,9 @@ def train(
     held_classes = [] if isinstance(chosen.hold_out, int | float) else list(chosen.hold_out)
     training, held = _split(sets, chosen, unseen)
     barred = [*unseen, *held_classes]
+    if all(x.classes >= set(each.classes) for each in training for x in each.samples):
+        # With no absence to learn from, presence would only learn to say yes.
+        chosen = replace(chosen, absent=0.0)
     curriculum = Curriculum(model, training, chosen)
     classes = sorted({name for each in training for name in usable_classes(each.without(barred))})
     if not classes:

@@ -24,11 +24,7 @@ def name_photos(photos: Iterable[str | os.PathLike[str]], records: Records) -> d
     name that an earlier run gave it.
     """
     out = records.out.resolve()
-    earlier, written = {}, set()
-    for record in records:
-        earlier[records.source(record)] = record.name
-        written |= {out / file for file in record.files if not file.endswith((".txt", ".json"))}
-
+    earlier = {records.source(record): record.name for record in records}
     places: dict[Path, Path] = {}
     for given in (Path(each).expanduser() for each in photos):
         if not given.exists():
@@ -36,7 +32,7 @@ def name_photos(photos: Iterable[str | os.PathLike[str]], records: Records) -> d
         if not given.is_dir():
             places.setdefault(given.resolve(), Path(given.name))
             continue
-        found = [path for path in find_images(given) if path.resolve() not in written]
+        found = find_images(given)
         if not found:
             raise PgmaError(f"{given} holds no image: give JPEG, PNG, WebP, TIFF or BMP files.")
         for path in found:
