@@ -106,6 +106,14 @@ def test_shapes(name, windows, tmp_path):
     assert example.boxes == ([[20, 10, 80, 60]] if "box" in name else None)
 
 
+def test_a_class_drawn_inside_another_is_cut_out_of_it(tmp_path):
+    content = labelme("polygon", CORNERS)
+    content["shapes"].append({"label": "wall", "points": [(0, 0), (119, 0), (119, 89), (0, 89)]})
+    door, wall = targets_of(read_labelled(write(tmp_path, {"labels/a.json": content})))
+    assert iou(door.examples[0].mask, SQUARE) > 0.95
+    assert np.array_equal(wall.examples[0].mask, ~door.examples[0].mask)
+
+
 def test_boxes_are_not_scored_as_masks(finder, tmp_path):
     with pytest.raises(PgmaError, match="only boxes"):
         evaluate(finder, write(tmp_path, EXPORTS["yolo box"]))

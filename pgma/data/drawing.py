@@ -1,6 +1,7 @@
 """Pictures of label maps."""
 
 from collections.abc import Sequence
+from colorsys import hsv_to_rgb
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,8 @@ def _voc_palette() -> NDArray[np.uint8]:
 
 
 PALETTE = _voc_palette()
-_TINTS = (PALETTE * (255 / PALETTE.max(axis=1, keepdims=True).clip(1))).astype(np.uint8)
+# VOC's colours are dark and soon repeat their hues. These step round by the golden ratio.
+_TINTS = np.array([hsv_to_rgb((i - 1) * 0.382 % 1, 0.85, 255) for i in range(256)], np.uint8)
 
 
 def palette_image(labels: NDArray[np.uint8]) -> Image.Image:

@@ -140,13 +140,35 @@ def targets_of(data: LabelledSet, shots: int = 50) -> list[Target]:
         count = min(count, len(samples))
         return [samples[index * len(samples) // count] for index in range(count)]
 
-    pictures: dict[Sample, Picture] = {}
+    classes = data.checked().classes
     negatives = spread([sample for sample in data.samples if sample.negative], shots // 4)
-    targets = []
-    for name in data.checked().classes:
-        chosen = spread(data.by_class[name], shots - len(negatives)) + negatives
-        pictures |= {each: Picture(each.image) for each in chosen if each not in pictures}
-        examples = [Example.of_sample(each, name, pictures[each]) for each in chosen]
-        text = data.text(name)
-        targets.append(Target(name, examples, ... if text == name else text))
-    return targets
+    chosen = {n: spread(data.by_class[n], shots - len(negatives)) + negatives for n in classes}
+    samples = dict.fromkeys(sample for each in chosen.values() for sample in each)
+    examples = {sample: _exclusive_examples(sample, classes) for sample in samples}
+    return [
+        Target(name, [examples[each][name] for each in chosen[name]], _text(data, name))
+        for name in classes
+    ]
+
+
+def _text(data: LabelledSet, name: str) -> str | EllipsisType | None:
+    return ... if data.text(name) == name else data.text(name)
+
+
+def _exclusive_examples(sample: Sample, classes: Sequence[str]) -> dict[str, Example]:
+    """An image's example of each class.
+
+    A result gives a pixel one label, so where masks overlap the smaller keeps it: windows are cut
+    out of the wall that they were drawn over.
+    """
+    picture = Picture(sample.image)
+    held = [name for name in classes if sample.negative or name in sample.classes]
+    examples = {name: Example.of_sample(sample, name, picture) for name in held}
+    areas = {name: int(x.mask.sum()) for name, x in examples.items() if x.mask is not None}
+    taken = np.zeros(picture.size[::-1], bool)
+    for name in sorted(areas, key=areas.__getitem__):
+        mask = np.asarray(examples[name].mask)
+        if (mask & taken).any() and (own := mask & ~taken).any():
+            examples[name] = Example(picture, own)
+        taken |= mask
+    return examples
