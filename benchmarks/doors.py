@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from speed import PHOTOS, labelled_folder
+from speed import PHOTOS, get_model, labelled_folder
 from yardstick import seconds
 
 import pgma
@@ -40,8 +40,8 @@ def main() -> None:
     scratch = tempfile.TemporaryDirectory()
     root = labelled_folder(Path(scratch.name), given.photos)
     files = sorted((root / "images").iterdir())
-    first = [root / "images" / "0.jpg", root / "masks" / "0.png"]
-    shown = ["--example", first[0], "--mask", first[1], "--name", "dog", "--model", given.model]
+    first = [root / "images" / "2.jpg", root / "masks" / "2.png"]  # the cat
+    shown = ["--example", first[0], "--mask", first[1], "--name", "cat", "--model", given.model]
 
     def segment(source: Path, out: str, *options: object) -> tuple[float, float]:
         return run("-m", "pgma", "segment", source, "--out", root / out, *(options or shown))
@@ -55,11 +55,14 @@ def main() -> None:
     whole, whole_memory = segment(root / "images", "all")
 
     model = pgma.load(given.model)
-    segmenter = model.prompt(pgma.Target("dog", [pgma.Example(*first)]))
+    segmenter = model.prompt(pgma.Target("cat", [pgma.Example(*first)]))
+    assert not segmenter.ignored_names
     arrays = [np.asarray(Image.open(file)) for file in files]
     in_memory = timed(lambda: [each.labels for each in segmenter.map(arrays)])
     layers = segmenter.encodings[0].plan.query_layers
     encoding = seconds(lambda: model.encoder([Picture(file) for file in files[:4]], layers), 1) / 4
+    model = get_model(given.model, None, "auto")
+    model.prompt("dog")(arrays[0])
     labels, episodes = read_labelled(root, names={255: "dog"}), given.photos * 10 // 3
     scoring = timed(lambda: pgma.evaluate(model, labels, episodes=episodes))
 

@@ -5,6 +5,7 @@ import itertools
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,10 @@ def example(photo: np.ndarray) -> pgma.Example:
 def get_model(name: str, device: str | None, precision: str) -> pgma.Model:
     """A ready model, or a recipe on random backbones, which take the same time."""
     if name in READY:
-        return pgma.load(name, device, precision)
+        model = pgma.load(name, device, precision)
+        # The examples here are arbitrary, so their name would be ignored and CLIP never run.
+        model.recipe = replace(model.recipe, least_name_recall=0)
+        return model
     specs = {role: split_spec(spec) for role, spec in RECIPES[name].backbones.items()}
     random = {r: {"type": kind, **own, "weights": "random"} for r, (kind, own) in specs.items()}
     return pgma.build(name, device, precision, backbones=random)
@@ -72,13 +76,13 @@ def training_step(model: pgma.Model) -> float:
     return float(np.diff(marks).min())
 
 
-def cases(model: pgma.Model, large: Path) -> dict[str, Callable[[], Callable[[], object]]]:
+def cases(model: pgma.Model, large: Path, text: str | None) -> dict[str, Callable[[], Callable[[], object]]]:
     """For each case, what prepares it and returns the work to time."""
     stream = photos()
 
     def prompt(shots: int, targets: int = 1) -> pgma.Segmenter:
         examples = [example(next(stream)) for _ in range(shots)]
-        return model.prompt(pgma.Target(f"t{i}", examples, "dog") for i in range(targets))
+        return model.prompt(pgma.Target(f"t{i}", examples, text) for i in range(targets))
 
     def query(shots: int, targets: int = 1, source: Path | None = None) -> Callable[[], object]:
         segmenter = prompt(shots, targets)
@@ -119,6 +123,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=list(RECIPES))
     parser.add_argument("--cases", help="separated by commas; by default all, and `training`")
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--no-text", action="store_true")
     parser.add_argument("--device")
     parser.add_argument("--precision", default="auto")
     given = parser.parse_args()
@@ -129,7 +134,7 @@ def main() -> None:
         Image.fromarray(PHOTOS[1]).resize((6000, 4000)).save(large, quality=92)
         for name in given.models:
             model = get_model(name, given.device, given.precision)
-            known = cases(model, large)
+            known = cases(model, large, None if given.no_text else "dog")
             chosen = given.cases.split(",") if given.cases else [*known, "training"]
             for case in dict.fromkeys(["backbones", *chosen]):
                 if case in known:
