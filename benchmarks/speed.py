@@ -76,7 +76,9 @@ def training_step(model: pgma.Model) -> float:
     return float(np.diff(marks).min())
 
 
-def cases(model: pgma.Model, large: Path, text: str | None) -> dict[str, Callable[[], Callable[[], object]]]:
+def cases(
+    model: pgma.Model, large: Path, text: str | None
+) -> dict[str, Callable[[], Callable[[], object]]]:
     """For each case, what prepares it and returns the work to time."""
     stream = photos()
 
