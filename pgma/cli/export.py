@@ -1,5 +1,6 @@
 """`pgma export`."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -40,6 +41,7 @@ def export(
     for file in filter(Path.exists, files):
         raise PgmaError(f"{file} exists: remove it, or choose another name.")
     exporting = o.import_extra("pgma.export", "export")
+    logging.getLogger("onnxscript").setLevel(logging.ERROR)
     o.load_plugins(plugin)
     data = inputs.read_data(examples, classes, None, None) if examples else None
     targets = inputs.read_targets(example, mask, box, value, name, data, no_text)
