@@ -1,5 +1,6 @@
 """Sharing work between the processes that torchrun starts."""
 
+import atexit
 import os
 from typing import TypeVar
 
@@ -17,7 +18,14 @@ def join() -> tuple[int, int]:
         if torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
         dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+        atexit.register(_leave)
     return dist.get_rank(), dist.get_world_size()
+
+
+def _leave() -> None:
+    # The group's threads abort the process if they outlive the interpreter.
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def own_share(items: list[Item]) -> list[Item]:

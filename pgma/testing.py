@@ -59,10 +59,12 @@ class Case:
 
     def make(self, leaf: object) -> Tensor:
         match leaf:
-            case Query():
-                return self._features(self.batch, WIDTH, *self.grid)
-            case Support():
-                return self._features(self.batch, self.shots, WIDTH, *self.support_grid)
+            case Query(layer):
+                grid = (1, 1) if layer.endswith("global") else self.grid
+                return self._features(self.batch, WIDTH, *grid)
+            case Support(layer):
+                grid = (1, 1) if layer.endswith("global") else self.support_grid
+                return self._features(self.batch, self.shots, WIDTH, *grid)
             case Marks():
                 masks = [self._mask(kind) for kind in self.masks[: self.shots]]
                 return torch.stack(masks, dim=1)

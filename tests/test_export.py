@@ -10,6 +10,7 @@ from PIL import Image
 
 from pgma import PgmaError, Target
 from pgma.export import export, export_prompt
+from pgma.models import RECIPES
 
 QUERY = tiny.scene(9)[0]
 
@@ -28,7 +29,11 @@ def run_exported(path, prompt=None):
 
 @pytest.mark.parametrize("name", ["base", "pgma-rn50", "protoformer-rn50"])
 def test_one_export_serves_new_prompts(name, tmp_path):
-    model = tiny.model(name)
+    # Tracing is slow, and more layers would only repeat the same steps.
+    last = {"layer": "stage4.3"}
+    options = RECIPES[name].options | {"high_order_self": last, "high_order_cross": last}
+    fewer = {"layers": ["stage3.6", "stage4.3"], "options": options} if "pgma" in name else {}
+    model = tiny.model(name, **fewer)
     export(model.prompt(Target("red", [tiny.example()])), tmp_path / "model.onnx")
     assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
     for shots in (1, 4):

@@ -71,16 +71,16 @@ def passes(monkeypatch):
     return counts
 
 
-def test_each_image_passes_each_backbone_once(free, passes):
+def test_each_image_passes_each_backbone_once(passes):
     colours = (tiny.RED, tiny.BLUE)
     targets = [
         Target(name, [tiny.example(seed, colours, which) for seed in range(3)])
         for which, name in enumerate(["red", "blue"], start=1)
     ]
-    segmenter = free.prompt(*targets, "green")
-    assert passes == {"DinoV2": 3, "ClipVit": 3}
+    segmenter = tiny.model("base").prompt(*targets, "green")
+    assert passes == {"DinoV2": 3, "ClipVit": 3, "Pixels": 3}
     list(segmenter.map([QUERY] * 2))
-    assert passes == {"DinoV2": 5, "ClipVit": 5}
+    assert passes == {"DinoV2": 5, "ClipVit": 5, "Pixels": 5}
 
 
 def test_without_text_clip_is_never_loaded():

@@ -1,5 +1,6 @@
 """The contact sheet and the app, in a real browser."""
 
+import io
 import shutil
 import socket
 import subprocess
@@ -70,6 +71,20 @@ def app(finder_file):
     server.wait()
 
 
+def open_with_example(page, app, image):
+    # The editor drops an upload that comes before its canvas is ready, and shows no sign of when.
+    for patience in (1500, 4000, 10_000, 20_000):
+        page.goto(app)
+        page.locator("#editor canvas").first.wait_for(state="attached")
+        page.wait_for_timeout(patience)
+        page.locator("#editor input[type=file]").set_input_files(image)
+        page.wait_for_timeout(patience)
+        seen = np.asarray(Image.open(io.BytesIO(page.locator("#editor").screenshot())))
+        if (seen[..., :3] == 128).all(axis=-1).mean() > 0.2:
+            return
+    pytest.fail("the editor never showed the example")
+
+
 def test_app(page, app, tmp_path):
     shown = np.full((300, 400, 3), 128, np.uint8)
     shown[135:165, 100:300] = (220, 30, 30)
@@ -79,8 +94,7 @@ def test_app(page, app, tmp_path):
     ]
     page.set_default_timeout(60_000)
     expect.set_options(timeout=60_000)
-    page.goto(app)
-    page.locator("#editor input[type=file]").set_input_files(save(shown, tmp_path / "example.png"))
+    open_with_example(page, app, save(shown, tmp_path / "example.png"))
     page.locator("#photos input[type=file]").set_input_files(photos)
     page.get_by_label("Brush", exact=True).click()
     page.wait_for_timeout(1500)

@@ -35,7 +35,8 @@ class _Page:
     def add(
         self, editor: dict[str, Any] | None, examples: list[Example], negative: bool = False
     ) -> tuple[Any, ...]:
-        if not editor or editor.get("background") is None:
+        # With no upload, the editor gives a transparent canvas.
+        if not editor or not editor.get("background") or not editor["background"].getbbox():
             raise PgmaError("There is no image to add: upload one first.")
         picture = Picture(editor["background"])
         mask = np.zeros(picture.size[::-1], bool) if negative else _brushed(editor)
