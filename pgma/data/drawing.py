@@ -1,7 +1,9 @@
 """Pictures of label maps."""
 
+import io
 from collections.abc import Sequence
 from colorsys import hsv_to_rgb
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +22,12 @@ def _voc_palette() -> NDArray[np.uint8]:
 PALETTE = _voc_palette()
 # VOC's colours are dark and soon repeat their hues. These step round by the golden ratio.
 _TINTS = np.array([hsv_to_rgb((i - 1) * 0.382 % 1, 0.85, 255) for i in range(256)], np.uint8)
+
+
+def encode_image(image: Image.Image, kind: str = "PNG", **options: Any) -> bytes:
+    """An image as the bytes of a file."""
+    image.save(buffer := io.BytesIO(), kind, **options)
+    return buffer.getvalue()
 
 
 def palette_image(labels: NDArray[np.uint8]) -> Image.Image:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pgma.data.pictures import Picture
 from pgma.errors import PgmaError, unknown_name
 
 
@@ -27,6 +28,10 @@ class Sample(ABC):
     @abstractmethod
     def mask(self, name: str) -> NDArray[np.uint8]:
         """(H, W): 1 on the class, 255 where the labels are void, and 0 elsewhere."""
+
+    def mask_on(self, picture: Picture, name: str) -> NDArray[np.uint8]:
+        """`mask`, checked against the sample's picture and turned upright with it."""
+        return picture.align(self.mask(name), f"The {name} label")
 
     def boxes(self, name: str) -> list[Sequence[float]] | None:
         """The class's (x0, y0, x1, y1) boxes, if it is labelled with nothing finer here."""

@@ -151,7 +151,7 @@ def _score(
             str(episode.query.image),
             tuple(str(each.image) for each in way.supports),
             result.mask(index),
-            query.align(episode.query.mask(way.name), f"The {way.name} label"),
+            episode.query.mask_on(query, way.name),
         )
         for index, way in enumerate(ways)
     ]

@@ -119,7 +119,7 @@ def load(lesson: Lesson, use: Use, rng: random.Random | None) -> Loaded:
 
     def read(sample: Sample) -> tuple[Picture, np.ndarray]:
         picture = Picture(sample.image)
-        mask = picture.align(sample.mask(name), f"The {name} label")
+        mask = sample.mask_on(picture, name)
         return scale_rotate_flip(picture, mask, rng) if rng else (picture, mask)
 
     shots = []

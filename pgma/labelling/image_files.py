@@ -1,6 +1,5 @@
 """The files that are written for each image."""
 
-import io
 import json
 from collections.abc import Collection
 from pathlib import Path
@@ -8,15 +7,10 @@ from typing import Any
 
 from PIL import Image
 
-from pgma.data.drawing import palette_image
+from pgma.data.drawing import encode_image, palette_image
 from pgma.data.records import relative_to
 from pgma.labelling.instances import Instance, find_instances
 from pgma.predict import Result
-
-
-def _encode(image: Image.Image, kind: str, **options: Any) -> bytes:
-    image.save(buffer := io.BytesIO(), kind, **options)
-    return buffer.getvalue()
 
 
 def _labelme(result: Result, instances: list[Instance], image_path: str) -> bytes:
@@ -68,9 +62,9 @@ def render(
     facts["areas"] = [count / result.labels.size for count in counts]
     files = {}
     if "png" in formats:
-        files[f"{name}.png"] = _encode(palette_image(result.labels), "PNG", compress_level=1)
+        files[f"{name}.png"] = encode_image(palette_image(result.labels), "PNG", compress_level=1)
     if "overlay" in formats:
-        files[f"overlays/{name}.jpg"] = _encode(result.overlay(), "JPEG", quality=85)
+        files[f"overlays/{name}.jpg"] = encode_image(result.overlay(), "JPEG", quality=85)
     instances = list(find_instances(result)) if {"coco", "yolo", "labelme"} & set(formats) else []
     if "coco" in formats:
         facts["annotations"] = [_coco(each, size) for each in instances]

@@ -1,6 +1,5 @@
 """What a segmenter finds in one image."""
 
-import io
 import os
 from collections.abc import Sequence
 from functools import cached_property
@@ -101,8 +100,7 @@ class Result:
             drawing.palette_image(self.labels).save(scratch, "PNG", compress_level=1)
 
     def _repr_png_(self) -> bytes:
-        self.overlay().save(buffer := io.BytesIO(), "PNG")
-        return buffer.getvalue()
+        return drawing.encode_image(self.overlay())
 
     def __repr__(self) -> str:
         scores = ", ".join(f"{n} {s:.2f}" for n, s in zip(self.names, self.scores, strict=True))

@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from pgma import __version__
+from pgma.data.drawing import encode_image
 from pgma.data.pictures import Picture
 from pgma.models import Model, load
 from pgma.models.archive import read_archive, write_archive
@@ -27,8 +28,7 @@ FORMAT_VERSION = 1
 def _png(image: Image.Image) -> Tensor:
     # Pixels alone: a photo's own file may say where it was taken.
     bare = Image.frombytes(image.mode, image.size, image.tobytes())
-    bare.save(buffer := io.BytesIO(), "PNG", compress_level=1)
-    return torch.frombuffer(bytearray(buffer.getvalue()), dtype=torch.uint8)
+    return torch.frombuffer(bytearray(encode_image(bare, compress_level=1)), dtype=torch.uint8)
 
 
 def _made_by(model: Model) -> str:

@@ -90,7 +90,7 @@ class Example:
         picture = picture or Picture(sample.image)
         if boxes := sample.boxes(name):
             return cls(picture, box=boxes)
-        return cls(picture, picture.align(sample.mask(name), f"The {name} label") == 1)
+        return cls(picture, sample.mask_on(picture, name) == 1)
 
 
 @dataclass(frozen=True, init=False)

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from pgma.data.drawing import encode_image
 from pgma.data.images import ImageLike
 from pgma.data.pictures import Picture
 from pgma.errors import unknown_name
@@ -69,8 +70,7 @@ class Explanation:
         return Image.open(buffer)
 
     def _repr_png_(self) -> bytes:
-        self.draw().save(buffer := io.BytesIO(), "PNG")
-        return buffer.getvalue()
+        return encode_image(self.draw())
 
 
 def _behind(nodes: Iterable[Node]) -> Iterator[Node]:
