@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 import tiny
@@ -8,7 +9,12 @@ from mmengine.hooks import Hook
 import pgma
 from pgma import PgmaError
 from pgma.data import read_labelled
+from pgma.engine.feeds import ANY_KIND, Feed
+from pgma.engine.lessons import Curriculum, load
+from pgma.engine.pool import PooledFeed
+from pgma.engine.settings import Settings
 from pgma.models import RECIPES
+from pgma.models.graph import Kind
 from pgma.tasks import Task
 
 QUICK = {"steps": 4, "batch_size": 2, "validations": 2, "validation_episodes": 2, "hold_out": 0}
@@ -27,7 +33,14 @@ def same_weights(one, other):
     return all(torch.equal(a, b) for a, b in zip(one.parameters(), other.parameters(), strict=True))
 
 
-def test_a_composed_model_learns_to_segment_unseen_classes(hues, tmp_path):
+ON_A_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.mark.parametrize(
+    ("device", "precision"),
+    [("cpu", "fp32"), *(pytest.param("cuda", x, marks=ON_A_GPU) for x in ("bf16", "fp16"))],
+)
+def test_a_composed_model_learns_to_segment_unseen_classes(device, precision, hues, tmp_path):
     torch.manual_seed(0)
     model = pgma.compose(
         Task("mine", ["nearest", ("mask", "cross")]),
@@ -38,7 +51,8 @@ def test_a_composed_model_learns_to_segment_unseen_classes(hues, tmp_path):
             "details": [],
             "widths": [8, 8, 16],
         },
-        precision="fp32",
+        device=device,
+        precision=precision,
     )
     unseen = ["hue 1", "hue 4", "hue 6"]
     test = read_labelled(hues).only(unseen)
@@ -62,6 +76,37 @@ def test_a_killed_run_resumes_to_the_same_weights(name, hues, tmp_path):
     resumed = pgma.train(tiny.model(name), hues, tmp_path / "cut", hooks=[Kill(0)], **options)
     assert same_weights(whole, resumed)
     assert (tmp_path / "cut" / "curves.png").exists()
+
+
+@pytest.mark.parametrize("name", ["pgma-rn50", "protoformer-rn50"])
+def test_a_pool_gives_the_inputs_and_gradients_of_fresh_episodes(name, hues):
+    model = tiny.model(name)
+    settings = Settings.of(model.recipe.training, {"pool": 4, "augment": False, "shots": [1, 2]})
+    curriculum = Curriculum(model, [read_labelled(hues)], settings)
+    pooled, fresh = (kind(curriculum, 1, 0, None, ()) for kind in (PooledFeed, Feed))
+    batch = pooled.draw(random.Random(0))[:6]
+    channels, extras, _ = pooled.inputs(batch)
+    for row, (index, use, _) in enumerate(batch):
+        wanted = fresh.inputs((use, [load(pooled.pool[index][0], use, None)]))
+        for got, own in zip(channels + extras, wanted.channels + wanted.extras, strict=True):
+            if own is None:
+                assert got is None or not got[row].any()
+            else:
+                assert (got[row] - own[0]).abs().mean() < 0.01
+                assert got.requires_grad == own.requires_grad
+
+
+def test_lessons_can_hold_negative_examples_and_near_misses(hues):
+    data = read_labelled(hues)
+    settings = Settings(negatives=0.99, near_misses=0.99)
+    curriculum, rng = Curriculum(tiny.model("base"), [data], settings), random.Random(0)
+    for _ in range(5):
+        lesson = curriculum.draw_lesson(1, rng)
+        query, name, (shown, negative) = vars(lesson.episode).values()
+        assert name in shown.classes - negative.classes
+        assert negative is not query
+        assert negative.classes & query.classes
+        assert curriculum.draw_use([lesson], rng, ANY_KIND).evidence.kinds <= {Kind.MASK}
 
 
 def test_a_new_run_never_overwrites_an_old_one(hues, tmp_path):
@@ -90,7 +135,7 @@ def test_bf16_workers_and_held_out_classes(hues, tmp_path):
     [
         ({"lr": 1}, "Unknown training setting"),
         ({"steps": 0}, "from 1 up"),
-        ({"pool": 5}, "pool=None"),
+        ({"negatives": 1}, "a share from 0"),
     ],
 )
 def test_bad_settings(options, message, hues, tmp_path):

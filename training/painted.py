@@ -55,7 +55,7 @@ def _walk(start: Pixels, steps: int, wobble: float, rng: np.random.Generator) ->
     return start + np.stack([np.cos(heading), np.sin(heading)], axis=1).cumsum(axis=0) * 7
 
 
-def _outline(
+def outline(
     centre: Pixels, radii: Pixels, turn: float, rough: float, rng: np.random.Generator
 ) -> Pixels:
     angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
@@ -129,13 +129,13 @@ class Paint:
                     tip = centre + 1.3 * length * np.array([np.cos(angle), np.sin(angle)])
                     stroke(np.stack([centre, tip]), 2.5 * size)
                     fill(
-                        _outline(
+                        outline(
                             tip, length * np.array([1, self.slim]), angle, 1.5 * self.rough, rng
                         )
                     )
             else:
                 radii = (7 if self.kind == "specks" else 50) * size * np.array([1, self.slim + 0.4])
-                points = _outline(centre, radii, turn, self.rough, rng)
+                points = outline(centre, radii, turn, self.rough, rng)
                 if self.kind == "ring":
                     stroke(np.concatenate([points, points[:1]]), 5 * size)
                 else:
@@ -144,7 +144,7 @@ class Paint:
 
 
 def paint_family(photos: Sequence[Path], seed: int) -> list[tuple[Image.Image, NDArray[np.uint8]]]:
-    """A few images of one made-up domain, each with a label map of its two classes."""
+    """A few images of one made-up domain, with label maps. The last lacks one of two classes."""
     rng = np.random.default_rng(seed)
     ground = Surface.draw(photos, rng)
     paints = [Paint.draw(photos, rng), Paint.draw(photos, rng)]
@@ -153,9 +153,9 @@ def paint_family(photos: Sequence[Path], seed: int) -> list[tuple[Image.Image, N
         paints[1].surface = paints[0].surface
         paints[1].kind = str(rng.choice([kind for kind in KINDS if kind != paints[0].kind]))
     views = []
-    for _ in range(VIEWS):
+    for view in range(VIEWS + 1):
         pixels, labels = ground.render(rng), np.zeros((SIDE, SIDE), np.uint8)
-        for index in rng.permutation(2):
+        for index in rng.permutation(2)[: 2 if view < VIEWS else 1]:
             paint = paints[index]
             stencil = paint.stencil(rng)
             cover = (

@@ -7,6 +7,7 @@ from pathlib import Path
 from clustered import cluster
 from painted import paint_family
 from PIL import Image
+from restaged import restage_family
 
 import pgma
 from pgma.data.benchmarks import coco20i, pascal5i
@@ -39,13 +40,20 @@ def _generate(folder: Path, photos: list[LabelledSet], cache: pgma.FeatureCache)
 
     folder.mkdir(parents=True, exist_ok=True)
     grounds = [sample.image for data in photos for sample in data.samples]
+    scenes = [sample for data in photos for sample in data.samples if sample.classes]
     for family in range(FAMILIES):
-        for view, (image, labels) in enumerate(paint_family(grounds, family)):
-            image.save(path := folder / f"{family}-{view}.jpg", quality=90)
-            values = {
-                f"painted {family}/{value}": value for value in (1, 2) if (labels == value).any()
-            }
-            keep("painted", path, Image.fromarray(labels), values)
+        scene = scenes[family * len(scenes) // FAMILIES]
+        largest = max(sorted(scene.classes), key=lambda name: (scene.mask(name) == 1).sum())
+        for kind, views, wholes in (
+            ("painted", paint_family(grounds, family), ["painted", "painted"]),
+            # Named after its class, so that it leaves training with it.
+            ("restaged", restage_family(scene, largest, grounds, family), [largest, "patch"]),
+        ):
+            names = {value: f"{x}/{family}.{value}" for value, x in enumerate(wholes, start=1)}
+            for view, (image, labels) in enumerate(views):
+                image.save(path := folder / f"{kind}{family}-{view}.jpg", quality=90)
+                values = {name: value for value, name in names.items() if (labels == value).any()}
+                keep(kind, path, Image.fromarray(labels), values)
     for sample, kind, labels, values in cluster(photos[0] + photos[1], cache):
         full = Image.fromarray(labels).resize(
             Image.open(sample.image).size, Image.Resampling.NEAREST

@@ -10,19 +10,27 @@ import pgma
 from pgma.data import LabelledSet, coco20i, pascal5i
 
 MIX = {
-    "voc": 0.31,
-    "coco-train": 0.22,
-    "coco-val": 0.14,
-    "painted": 0.15,
-    "backgrounds": 0.09,
-    "parts": 0.09,
+    "voc": 0.30,
+    "coco-train": 0.20,
+    "coco-val": 0.13,
+    "painted": 0.13,
+    "restaged": 0.09,
+    "backgrounds": 0.075,
+    "parts": 0.075,
 }
 SETTINGS = {
-    "base": {"pool": 9000, "steps": 3000},
-    "fast": {"pool": 6000, "steps": 2000},
+    "base": {"pool": 10000, "steps": 3000},
+    "fast": {"pool": 7000, "steps": 3000},
 }
 # The settings were chosen with a third of VOC's train images held out; a final run uses them all.
-COMMON = {"batch_size": 16, "learning_rate": 5e-3, "weight_decay": 0.05, "hold_out": 0}
+COMMON = {
+    "batch_size": 16,
+    "learning_rate": 5e-3,
+    "weight_decay": 0.05,
+    "negatives": 0.06,
+    "near_misses": 0.5,
+    "hold_out": 0,
+}
 
 
 def train_shipped(

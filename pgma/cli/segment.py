@@ -37,6 +37,9 @@ def segment(
     model: o.ModelName = None,
     device: o.Device = None,
     precision: o.Precision = "auto",
+    compiled: Annotated[
+        bool, Option("--compile", help="Use torch.compile: slow to start, then faster.")
+    ] = False,
     plugin: o.Plugins = None,
 ) -> None:
     """Find targets in photos, and write masks, overlays and a contact sheet."""
@@ -69,6 +72,9 @@ def segment(
         o.say(f"A target is small or thin: using {closest} x {closest} tiles. --zoom 1 is faster.")
     if save_prompt:
         segmenter.save(save_prompt)
+
+    if compiled:
+        segmenter.model.compile()
 
     def report(failure: str) -> None:
         print(f"pgma: skipped: {failure}", file=sys.stderr)

@@ -1,6 +1,7 @@
 """Seeded episodes: a query, a class, and examples of it."""
 
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pgma.data.labelled import LabelledSet, Sample
@@ -60,7 +61,17 @@ def scoring_episodes(
     return episodes
 
 
-def draw_lacking(data: LabelledSet, name: str, rng: random.Random) -> Sample | None:
-    """A labelled image without the class, if a few tries find one."""
-    tries = (rng.choice(data.samples) for _ in range(50))
+def draw_lacking(
+    data: LabelledSet, name: str, rng: random.Random, like: Sample | None = None
+) -> Sample | None:
+    """A labelled image without the class, if a few tries find one.
+
+    With `like`, it is another image that shares some other class with that one.
+    """
+    among: Sequence[Sample] = data.samples
+    if like is not None:
+        if not (shared := sorted(like.classes & data.by_class.keys() - {name})):
+            return None
+        among = data.by_class[rng.choice(shared)]
+    tries = (s for s in (rng.choice(among) for _ in range(50)) if s is not like)
     return next((s for s in tries if name not in s.classes and (s.classes or s.negative)), None)

@@ -66,7 +66,7 @@ class LabelledSet:
 
     def text(self, name: str) -> str | None:
         """The words that prompt for a class."""
-        return self.texts.get(name, name)
+        return self.texts.get(name, as_words(name))
 
     def only(self, classes: Iterable[str]) -> "LabelledSet":
         """The same images with just these classes as targets, in this order."""
@@ -102,6 +102,11 @@ class LabelledSet:
             reason = f" ({self.notes[-1]})" if self.notes else ""
             raise PgmaError(f"{self.name} has no labelled image{reason}: label at least one.")
         return self.only(held)
+
+
+def as_words(name: str) -> str:
+    """A class's name as a text prompt."""
+    return name.replace("_", " ")
 
 
 # PASCAL VOC's names for classes that COCO calls something else.

@@ -129,7 +129,7 @@ def _score(
                 for x in examples
             ]
         words = data.text(way.name) if trial.text is True else trial.text or None
-        return Target(way.name, examples, words and words.replace("_", " "))
+        return Target(way.name, examples, words)
 
     ways = [episode]
     if trial.ways > 1:

@@ -12,7 +12,7 @@ from pgma.data.episodes import Episode, draw_episode, draw_lacking, usable_class
 from pgma.data.labelled import LabelledSet, Sample
 from pgma.data.masks import VOID
 from pgma.data.pictures import Picture
-from pgma.data.regions import boxes_around, fill_boxes, shrink
+from pgma.data.regions import shrink
 from pgma.engine.augment import scale_rotate_flip
 from pgma.engine.settings import Settings
 from pgma.errors import PgmaError
@@ -81,16 +81,26 @@ class Curriculum:
         name = rng.choices(names, cum_weights=self.class_weights[index])[0]
         query = rng.choice(data.by_class[name])
         if rng.random() < self.settings.absent:
-            query = draw_lacking(data, name, rng) or query
+            query = self._draw_lacking(data, name, query, rng) or query
         episode = draw_episode(data, query, name, shots, rng)
+        if self.settings.negatives and rng.random() < self.settings.negatives:
+            negative = self._draw_lacking(data, name, query, rng)
+            if negative is not None and negative is not query:
+                episode = replace(episode, supports=(*episode.supports, negative))
         text = data.text(name)
         if text is None or rng.random() >= self.settings.wrong_names:
-            return Lesson(episode, text and text.replace("_", " "), False)
+            return Lesson(episode, text, False)
         other = data.text(rng.choice(names))
         junk = rng.choice(_STEMS.split()) + rng.choice(_ENDINGS).format(rng.randint(1, 4))
         return Lesson(
             episode, other if other and other != text and rng.random() < 0.3 else junk, True
         )
+
+    def _draw_lacking(
+        self, data: LabelledSet, name: str, like: Sample, rng: random.Random
+    ) -> Sample | None:
+        near = self.settings.near_misses and rng.random() < self.settings.near_misses
+        return (near and draw_lacking(data, name, rng, like)) or draw_lacking(data, name, rng)
 
     def draw_use(
         self, lessons: Sequence[Lesson], rng: random.Random, kinds: Sequence[Kind | None]
@@ -98,6 +108,8 @@ class Curriculum:
         """A task that these lessons and the model allow, and that reads one of `kinds`."""
         named = all(lesson.text is not None for lesson in lessons)
         trusted = named and not any(lesson.misnamed for lesson in lessons)
+        if any(x.episode.name not in s.classes for x in lessons for s in x.episode.supports):
+            kinds = [kind for kind in kinds if kind in (Kind.MASK, None)]
         for _ in range(20):
             name = rng.choices(list(self.settings.tasks), list(self.settings.tasks.values()))[0]
             task = self.tasks.get(name, FSS)
@@ -125,10 +137,7 @@ def load(lesson: Lesson, use: Use, rng: random.Random | None) -> Loaded:
     shots = []
     for kind in use.evidence.kinds:
         for picture, mask in map(read, lesson.episode.supports):
-            marks = mask == 1
-            if kind is Kind.BOX:
-                marks = fill_boxes(boxes_around(marks), mask.shape[::-1])
-            shots.append(Shot(picture, shrink(marks | (kind is Kind.BARE)), kind))
+            shots.append(Shot(picture, shrink(kind.marks(mask == 1)), kind))
     query, mask = read(lesson.episode.query)
     truth = torch.stack([shrink(mask == 1), shrink(mask != VOID)])
     return Loaded(Prompt(lesson.text if use.evidence.text else None, shots), query, truth)

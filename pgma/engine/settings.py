@@ -20,10 +20,12 @@ class Settings:
       "unnamed" is masks with no text, and "random" a random half of the pairs.
     - `absent`, `wrong_names`: the share of episodes whose query lacks the target, and whose name
       is meaningless or another class's.
+    - `negatives`: the share of episodes with one more example, which lacks the target.
+    - `near_misses`: how often an image that lacks the target shares another class with the query.
     - `mix`: how often each of several data sets is drawn from.
     - `hold_out`: the share of images, or a list of classes, kept for choosing the best step.
     - `pool`: draw only this many distinct episodes and assemble each once, which is far faster.
-    - `augment`: random scales, rotations and flips. A pool is only flipped.
+    - `augment`: random scales, rotations and flips. A pool is at most flipped.
     """
 
     steps: int | None = None
@@ -39,6 +41,8 @@ class Settings:
     tasks: Mapping[str, float] = field(default_factory=lambda: dict(CHANNEL_DROP))
     absent: float = 0.0
     wrong_names: float = 0.0
+    negatives: float = 0.0
+    near_misses: float = 0.0
     mix: Sequence[float] | None = None
     hold_out: float | Sequence[str] = 0.1
     validations: int = 5
@@ -59,7 +63,7 @@ class Settings:
         for name, count in counts.items():
             if count is not None and (not isinstance(count, int) or count < 1):
                 raise PgmaError(f"The setting {name} is {count!r}: give a whole number from 1 up.")
-        for name in ("absent", "wrong_names", "hold_out"):
+        for name in ("absent", "wrong_names", "negatives", "near_misses", "hold_out"):
             share = getattr(self, name)
             if isinstance(share, int | float) and not 0 <= share < 1:
                 raise PgmaError(f"The setting {name} is {share}: give a share from 0 to below 1.")

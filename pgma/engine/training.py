@@ -14,8 +14,9 @@ from pgma.data.episodes import seeded, usable_classes
 from pgma.data.labelled import LabelledSet, class_identity
 from pgma.data.sources import as_labelled
 from pgma.engine.evaluation import evaluate
-from pgma.engine.feeds import Feed, PooledFeed, can_pool
+from pgma.engine.feeds import Feed
 from pgma.engine.lessons import Curriculum
+from pgma.engine.pool import PooledFeed, only_decoder_learns
 from pgma.engine.run_folder import RunFolder
 from pgma.engine.settings import Settings
 from pgma.errors import PgmaError
@@ -51,7 +52,8 @@ def train(
 
     if not model.learns:
         raise PgmaError(f"{model.name} has nothing to train: use a decoder with parameters.")
-    defaults = {**model.recipe.training, **({} if can_pool(model) else {"pool": None})}
+    # What an added part learns from may be whole affinities, too large to keep unasked.
+    defaults = {**model.recipe.training, **({} if only_decoder_learns(model) else {"pool": None})}
     chosen = Settings.of(defaults, settings)
     given = data if isinstance(data, list | tuple) else [data]
     sets = [as_labelled(each, "train") for each in given]  # type: ignore[arg-type]

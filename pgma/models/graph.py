@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from pgma.assemble import Assembler
+from pgma.data.regions import boxes_around, fill_boxes
 from pgma.decoders import Channel
 from pgma.errors import PgmaError
 from pgma.maps import mask_on_grid, resize
@@ -30,6 +33,12 @@ class Kind(IntEnum):
     MASK = 0
     BOX = 1
     BARE = 2
+
+    def marks(self, mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """What this kind of example shows of a mask: itself, its filled boxes, or ones."""
+        if self is Kind.BOX:
+            return fill_boxes(boxes_around(mask), mask.shape[::-1])
+        return mask if self is Kind.MASK else np.ones_like(mask)
 
 
 @dataclass(frozen=True)

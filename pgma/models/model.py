@@ -13,6 +13,7 @@ from pgma.data.pictures import Picture
 from pgma.decoders import Channel, Decoded, Decoder
 from pgma.errors import PgmaError
 from pgma.models.cache import FeatureCache
+from pgma.models.compiling import Head, compile_backbone, compile_head
 from pgma.models.devices import choose_device, choose_dtype
 from pgma.models.encoder import Encoder, digest
 from pgma.models.graph import Evidence, Graph, Kind, Kinds
@@ -62,6 +63,7 @@ class Model(nn.Module):
         )
         self.trained_on: list[dict[str, Any]] = []
         self._plans: dict[tuple[frozenset[Pair], Evidence], Plan | None] = {}
+        self._compiled: Head | None = None
         self._build_every_component()
         self.eval()
 
@@ -112,6 +114,15 @@ class Model(nn.Module):
     def to(self, device: str | torch.device) -> "Model":  # type: ignore[override]
         """Move the model, at the best precision for that device."""
         return self.place(device)
+
+    def compile(self, **options: Any) -> "Model":  # type: ignore[override]
+        """Predict through `torch.compile(**options)`, with CUDA graphs on a GPU by default."""
+        if self.device.type == "cuda" and not options:
+            options = {"mode": "reduce-overhead"}
+        for backbone in self.encoder.backbones.values():
+            compile_backbone(backbone, options)
+        self._compiled = compile_head(self.forward, options)
+        return self
 
     def fingerprint(self) -> str:
         """A digest of the recipe and the weights."""
@@ -215,3 +226,7 @@ class Model(nn.Module):
         logits, presence = self.decode(channels, extras)
         cautious = Text() in plan.leaves and Marks() in plan.leaves
         return Decoded(logits, presence - self.recipe.named_caution * cautious)
+
+    def forward_alone(self, plan: Plan, values: Values) -> Decoded:
+        """`forward` for a query that no other prompt shares, which can be compiled."""
+        return (self._compiled or self)(plan, values)

@@ -58,6 +58,7 @@ class Plan:
 
     `channels` has None for each that is dropped, and `extras` is what else the decoder takes.
     `prompt_nodes` are the last values that do not depend on the query: a prompt's encoding.
+    `inputs` are the query's features and then those.
     """
 
     def __init__(self, channels: Sequence[Node | None], extras: Sequence[Node]) -> None:
@@ -66,6 +67,7 @@ class Plan:
         self.prompt_nodes = list(dict.fromkeys(_prompt_side(outputs)))
         self.leaves = {each.leaf: each for node in outputs for each in node.leaves}
         self.query_layers = sorted(x.layer for x in self.leaves if isinstance(x, Query))
+        self.inputs = [*(self.leaves[Query(x)] for x in self.query_layers), *self.prompt_nodes]
         self.support_layers = sorted(x.layer for x in self.leaves if isinstance(x, Support))
         self.vocabularies = [x for x in self.leaves if isinstance(x, Words)]
 

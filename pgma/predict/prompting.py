@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pgma.data.regions import boxes_around, fill_boxes, shrink
+from pgma.data.regions import fill_boxes, shrink
 from pgma.errors import PgmaError
 from pgma.models.cache import FeatureCache
 from pgma.models.graph import Evidence, Kind
@@ -47,12 +47,10 @@ def kind_of(example: Example, task: Task) -> Kind:
 
 def marks_of(example: Example, kind: Kind) -> NDArray[np.bool_]:
     """An example's mask, filled boxes or ones, at its own size."""
-    size, mask = example.picture.size, example.mask
-    if kind is Kind.BARE:
-        return np.ones(size[::-1], bool)
-    if mask is None:
-        return fill_boxes(example.boxes or [], size)
-    return mask if kind is Kind.MASK else fill_boxes(boxes_around(mask), size)
+    if example.boxes and kind is Kind.BOX:
+        return fill_boxes(example.boxes, example.picture.size)
+    mask = example.mask if kind is not Kind.BARE else None
+    return np.ones(example.picture.size[::-1], bool) if mask is None else kind.marks(mask)
 
 
 def to_prompt(target: Target, task: Task) -> Prompt:

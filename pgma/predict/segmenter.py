@@ -140,12 +140,13 @@ class Segmenter:
     ) -> list[Decoded]:
         """Each prompt on a batch. What depends on the images alone is computed once."""
         shared = self.model.query_inputs([plan for plan, _ in prompts], pictures, self._cache)
+        forward = self.model if len(prompts) > 1 else self.model.forward_alone
         outputs = []
         for plan, encoded in prompts:
             values = dict(shared)
             for node, value in zip(plan.prompt_nodes, encoded, strict=True):
                 values[node] = value.expand(len(pictures), *value.shape[1:])
-            outputs.append(self.model(plan, values))
+            outputs.append(forward(plan, values))
             shared = query_side(values)
         return [Decoded(logits.cpu(), presence.cpu()) for logits, presence in outputs]
 

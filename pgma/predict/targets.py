@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgma.data.images import ImageLike
-from pgma.data.labelled import LabelledSet, Sample
+from pgma.data.labelled import LabelledSet, Sample, as_words
 from pgma.data.masks import Value, read_mask
 from pgma.data.pictures import Picture
 from pgma.errors import PgmaError
@@ -117,7 +117,7 @@ class Target:
         if not all(isinstance(example, Example) for example in examples):
             raise PgmaError("A target's examples must each be a pgma.Example(image, mask).")
         if isinstance(text, EllipsisType):
-            text = name and name.replace("_", " ")
+            text = name and as_words(name)
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "examples", examples)
         object.__setattr__(self, "text", (text or "").strip() or None)
