@@ -1,16 +1,16 @@
-"""The PGMA-Net paper's experiments that take more than one `pgma eval`."""
+"""The PGMA-Net paper's experiments on PASCAL-5i."""
 
 import argparse
 from pathlib import Path
 from typing import Any
 
 import torch
-from speed import example, get_model, photos
+from inputs import example, get_model, photos
+from measuring import seconds
 from torch.utils.flop_counter import FlopCounterMode
-from yardstick import seconds
 
 import pgma
-from pgma.data import LabelledSet, pascal5i
+from pgma.data import LabelledSet, coco20i, pascal5i
 from pgma.tasks import Task
 
 TEXT, VISUAL = ["text"], ["text", "prototype"]
@@ -43,7 +43,8 @@ SCORED: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 # Each is (recipe, changes to it, training settings, task scored).
-RETRAINED: dict[str, dict[str, tuple[str, dict[str, Any], dict[str, Any], str]]] = {
+TRAINED: dict[str, dict[str, tuple[str, dict[str, Any], dict[str, Any], str]]] = {
+    "train": {"1 shot": ("pgma-rn50", {}, {}, "fss")},
     "zss": {"retrained for names": ("pgma-rn50", {}, {"tasks": {"zss": 1}}, "zss")},
     "table7": {
         "as published": ("pgma-rn50", {}, {}, "fss"),
@@ -54,6 +55,17 @@ RETRAINED: dict[str, dict[str, tuple[str, dict[str, Any], dict[str, Any], str]]]
         "no high order": ("pgma-rn50-lite", {}, {}, "fss"),
     },
 }
+# For a CPU. Chosen with a quarter of VOC's train images held out.
+SHORT = {
+    "pool": 2000,
+    "optimizer": "muon",
+    "learning_rate": 2e-3,
+    "schedule": "cosine",
+    "hold_out": 0,
+}
+MIX = [3, 1, 1]
+# Smaller objects fall between the 12 x 12 cells of the text prior, and teach timid masks.
+LEAST_COCO_AREA = 0.03
 
 
 def table4() -> None:
@@ -73,17 +85,24 @@ def table4() -> None:
         )
 
 
+def training_sets(voc: Path, coco: Path | None) -> list[LabelledSet]:
+    splits = ("train", "val") if coco else ()
+    more = [coco20i(coco, split).larger_than(LEAST_COCO_AREA) for split in splits]
+    return [pascal5i(voc, "train"), *more]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("experiment", choices=[*SCORED, *RETRAINED, "table4"])
+    parser.add_argument("experiment", choices=[*TRAINED, *SCORED, "table4"])
     parser.add_argument("voc", type=Path, nargs="?")
-    parser.add_argument("--runs", default="runs/fold{fold}", help="each fold's trained model")
+    parser.add_argument("--runs", type=Path, default="runs", help="holds fold0, fold1 and so on")
     parser.add_argument("--folds", type=int, nargs="+", default=[0, 1, 2, 3])
     parser.add_argument("--split", default="val")
     parser.add_argument("--masks")
     parser.add_argument("--episodes", type=int)
-    parser.add_argument("--steps", type=int, help="for retraining; by default the paper's schedule")
-    parser.add_argument("--cache", type=Path, help="keep features here, and do not augment")
+    parser.add_argument("--coco", type=Path, help="train on this COCO's images too")
+    parser.add_argument("--short", type=int, metavar="STEPS", help="not the paper's schedule")
+    parser.add_argument("--cache", type=Path, help="keep features here")
     given = parser.parse_args()
     if given.experiment == "table4":
         return table4()
@@ -91,31 +110,36 @@ def main() -> None:
         parser.error("this experiment needs the VOC2012 folder")
 
     cache = pgma.FeatureCache(given.cache)
-    every: LabelledSet = pascal5i(given.voc, given.split, masks=given.masks)
-    scored = every.only(name for name in every.classes if every.folds[name] in given.folds)
+    every = pascal5i(given.voc, given.split, masks=given.masks)
+    unseen = {fold: [x for x in every.classes if every.folds[x] == fold] for fold in given.folds}
+    scored = every.only(name for names in unseen.values() for name in names)
 
     def show(title: str, models: dict[int, pgma.Model], **options: Any) -> None:
         report = pgma.evaluate(models, scored, episodes=given.episodes, cache=cache, **options)
-        print(f"| {title} | {report.miou:.1f} | {report.fb_iou:.1f} |", flush=True)
+        figures = [each["miou"] for each in report.folds.values()] + [report.miou, report.fb_iou]
+        print(f"| {title} |", *(f"{each:.1f} |" for each in figures), flush=True)
 
-    print("| | mIoU | FB-IoU |\n|---|---|---|")
-    runs = {fold: given.runs.replace("{fold}", str(fold)) for fold in given.folds}
+    columns = [*(f"Fold {fold}" for fold in unseen), "mIoU", "FB-IoU"]
+    print("| |", *(f"{each} |" for each in columns), "\n" + "|---" * (len(columns) + 1) + "|")
     if given.experiment in SCORED:
-        models = {fold: pgma.load(run) for fold, run in runs.items()}
+        models = {fold: pgma.load(given.runs / f"fold{fold}") for fold in unseen}
         for title, options in SCORED[given.experiment].items():
             show(title, models, **options)
-    for title, (recipe, changes, settings, task) in RETRAINED.get(given.experiment, {}).items():
-        settings = settings | {"steps": given.steps, "augment": not given.cache}
-        models = {fold: pgma.build(recipe, **changes) for fold in runs}
-        for fold, run in runs.items():
-            training, out = (
-                pascal5i(given.voc, "train", fold=fold),
-                f"{run}-{title.replace(' ', '-')}",
-            )
-            pgma.train(
-                models[fold], training, out, cache=cache if given.cache else None, **settings
-            )
+        return None
+
+    sets = training_sets(given.voc, given.coco)
+    common: dict[str, Any] = {"mix": MIX[: len(sets)]}
+    if given.short:
+        common |= SHORT | {"steps": given.short, "cache": cache}
+    for title, (recipe, changes, settings, task) in TRAINED[given.experiment].items():
+        suffix = "" if given.experiment == "train" else "-" + title.replace(" ", "-")
+        models = {}
+        for fold, classes in unseen.items():
+            torch.manual_seed(0)
+            model, out = pgma.build(recipe, **changes), given.runs / f"fold{fold}{suffix}"
+            models[fold] = pgma.train(model, sets, out, unseen=classes, **common | settings)
         show(title, models, task=task)
+    return None
 
 
 if __name__ == "__main__":

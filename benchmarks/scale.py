@@ -1,4 +1,4 @@
-"""Check the sizes that should not hurt: the full COCO's index, and a folder of 10,000 photos."""
+"""Check the sizes that should not hurt: a huge photo, 10,000 photos, and the full COCO's index."""
 
 import argparse
 import json
@@ -6,7 +6,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from doors import run
+from inputs import PHOTOS
+from measuring import run_python
 from PIL import Image
 
 import pgma
@@ -57,16 +58,25 @@ def folder_memory(root: Path, count: int) -> float:
     target = pgma.Target("red", [pgma.Example(pixels, pixels[..., 0] > 0)])
     model.prompt(target).save(prompt := root / "red.pgma")
     options = ["--prompt", prompt, "--out", root / f"{count}-out", "--format", "coco"]
-    return run("-m", "pgma", "segment", photos, *options)[1]
+    return run_python("-m", "pgma", "segment", photos, *options).gigabytes
+
+
+def large_photo_memory(root: Path) -> float:
+    Image.fromarray(PHOTOS[1]).resize((8660, 5774)).save(large := root / "large.jpg")
+    things = "cup saucer spoon table coffee foam wood shadow handle rim plate mug metal drink cloth"
+    names = [each for name in [*things.split(), *"abcde"] for each in ("--name", name)]
+    return run_python("-m", "pgma", "segment", large, "--out", root / "large", *names).gigabytes
 
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     with tempfile.TemporaryDirectory() as scratch:
+        memory = large_photo_memory(Path(scratch))
+        print(f"Peak memory for 50 megapixels and 20 targets: {memory:.1f} GB")
         few, many = (folder_memory(Path(scratch), count) for count in (100, 10_000))
         print(f"Peak memory for 10,000 photos, against 100: {many / few:.2f}", flush=True)
         coco_index(Path(scratch))
-        taken, memory = run("-c", START_TRAINING, scratch)
+        taken, memory = run_python("-c", START_TRAINING, scratch)
         print(f"Reading an index of {IMAGES:,} images: {taken:.0f} s, {memory:.1f} GB")
 
 

@@ -3,21 +3,11 @@
 import os
 import subprocess
 import sys
-import time
-from collections.abc import Callable
+
+from measuring import seconds
 
 # Page faults would inflate the yardstick by up to half. pgma itself is timed without these.
 _STEADY_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "1000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
-
-
-def seconds(work: Callable[[], object], repeats: int) -> float:
-    """The lower quartile of some runs, after one to warm up."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return sorted(times[1:])[repeats // 4]
 
 
 def yardstick() -> float:

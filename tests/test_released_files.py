@@ -1,5 +1,7 @@
 """Files saved by every released format version still open, whole. Never regenerate them."""
 
+import dataclasses
+import json
 import shutil
 from pathlib import Path
 
@@ -8,6 +10,8 @@ import pytest
 import tiny
 
 import pgma
+from pgma.data import read_labelled
+from pgma.models.factory import SHIPPED_BEFORE
 
 VERSIONS = sorted((Path(__file__).parent / "released").iterdir())
 QUERY = tiny.scene(9)[0]
@@ -27,3 +31,17 @@ def test_model_prompt_and_run(folder, hues, tmp_path):
     resumed = pgma.train(untrained, hues, run, **model.trained_on[0]["settings"])
     result = resumed.prompt(segmenter.targets, assume_present=True)(QUERY)
     assert np.abs(result.probabilities[0, ::6, ::6] - expected).mean() < 0.01
+
+
+def test_a_run_begun_from_earlier_shipped_weights_resumes(hues, tmp_path):
+    options = {"steps": 1, "batch_size": 1, "pool": 1, "shots": 1, "hold_out": 0}
+    labels = dataclasses.replace(read_labelled(hues), texts={f"hue {i}": None for i in range(8)})
+    old = pgma.load("fast")
+    old.trained_on = [{"classes": ["an earlier run"]}]
+    pgma.train(old, labels, tmp_path, **options)
+    record = json.loads((tmp_path / "run.json").read_text())
+    (tmp_path / "run.json").write_text(json.dumps(record | {"model": SHIPPED_BEFORE["fast"][0]}))
+    resumed = pgma.train(pgma.load("fast"), labels, tmp_path, **options)
+    assert (resumed.fingerprint(), resumed.trained_on) == (old.fingerprint(), old.trained_on)
+    with pytest.raises(pgma.PgmaError, match="another model"):
+        pgma.train(resumed, labels, tmp_path, **options)

@@ -1,7 +1,6 @@
 """The training data of the shipped models."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 from clustered import cluster
@@ -17,17 +16,6 @@ from pgma.data.labelled import LabelledSet
 FAMILIES = 140
 # An instance smaller than this share of its image is a few blurred cells, and teaches noise.
 LEAST_AREA = 0.003
-
-
-def _without_specks(data: LabelledSet) -> LabelledSet:
-    samples = [
-        replace(
-            each,
-            classes=frozenset(n for n in each.classes if (each.mask(n) == 1).mean() > LEAST_AREA),
-        )
-        for each in data.samples
-    ]
-    return replace(data, samples=tuple(samples))
 
 
 def _generate(folder: Path, photos: list[LabelledSet], cache: pgma.FeatureCache) -> None:
@@ -72,7 +60,7 @@ def read_sources(voc: Path, coco: Path, work: Path) -> dict[str, LabelledSet]:
     folder = work.resolve() / "generated"
     if not (folder / "index.json").exists():
         _generate(folder, [photos["voc"], photos["coco-train"]], pgma.FeatureCache(work / "cache"))
-    sources = {name: _without_specks(data) for name, data in photos.items()}
+    sources = {name: data.larger_than(LEAST_AREA) for name, data in photos.items()}
     for kind, entries in json.loads((folder / "index.json").read_text()).items():
         samples = tuple(
             MaskSample(

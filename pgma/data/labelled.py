@@ -85,6 +85,14 @@ class LabelledSet:
         """Just some of the images."""
         return replace(self, samples=tuple(filter(keep, self.samples)))
 
+    def larger_than(self, share: float) -> "LabelledSet":
+        """The same images, each holding only the classes that cover over this share of it."""
+        samples = tuple(
+            replace(x, classes=frozenset(n for n in x.classes if (x.mask(n) == 1).mean() > share))
+            for x in self.samples
+        )
+        return replace(self, samples=samples)
+
     def __add__(self, other: "LabelledSet") -> "LabelledSet":
         """Both sets' images, for training."""
         return LabelledSet(

@@ -37,15 +37,19 @@ class RunFolder:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
+        self.record = self.path / "run.json"
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.model = self.path / RUN_MODEL
+
+    def begun_from(self) -> str | None:
+        """The fingerprint of the model that the run here began with."""
+        return json.loads(self.record.read_text())["model"] if self.record.exists() else None
 
     def claim(self, description: Mapping[str, Any]) -> None:
         """Begin a run here, or check that the run already here is this same one."""
         wanted = json.loads(json.dumps({"version": FORMAT_VERSION, **description}))
-        file = self.path / "run.json"
-        if file.exists():
-            held = json.loads(file.read_text())
+        if self.record.exists():
+            held = json.loads(self.record.read_text())
             flat = [{**each, **each["settings"], "settings": None} for each in (held, wanted)]
             if differs := [key for key in flat[0] if flat[0][key] != flat[1].get(key)]:
                 raise PgmaError(
@@ -55,7 +59,7 @@ class RunFolder:
         elif self.path.is_file() or any(p.suffix != PARTIAL_SUFFIX for p in self.path.glob("*")):
             raise PgmaError(f"{self.path} is not empty: choose a new folder for the run.")
         else:
-            with atomic_path(file) as scratch:
+            with atomic_path(self.record) as scratch:
                 scratch.write_text(json.dumps(wanted, indent=2) + "\n")
 
     def save(self, model: Model, optimizer: Optimizer, history: History) -> None:

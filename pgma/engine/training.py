@@ -22,7 +22,8 @@ from pgma.engine.settings import Settings
 from pgma.errors import PgmaError
 from pgma.models import FeatureCache, Model
 from pgma.models.encoder import digest
-from pgma.models.saving import read_weights
+from pgma.models.factory import SHIPPED_BEFORE, is_shipped
+from pgma.models.saving import load_model, read_weights
 from pgma.progress import progress_bar
 
 Data = LabelledSet | str | os.PathLike[str]
@@ -81,23 +82,34 @@ def train(
     }
     labels = [[x.image.name, *sorted(x.classes)] for each in training for x in each.samples]
     start = model.fingerprint() if model.trained_on else digest(model.recipe.to_data())
+    earlier = model.trained_on
+    if out and (before := _shipped_before(model, RunFolder(out))):
+        start, earlier = before
     identity = {"model": start, "set of labels": digest(labels), "number of processes": count}
     folder = _claim(out, model.name, record | identity)
 
-    earlier = model.trained_on
-    model.trained_on = [*earlier, record]
+    given_with, model.trained_on = model.trained_on, [*earlier, record]
     try:
         with progress_bar(progress and rank == 0) as bar:
             validate = _validator(model, held, chosen, feed.cache)
             run(Supervisor(feed, folder, validate, bar), hooks, workers)
     except BaseException:
-        model.trained_on = earlier
+        model.trained_on = given_with
         raise
     finally:
         model.eval()
     processes.gather([])  # Waits until the first process has written the model.
     model.load_state_dict(read_weights(folder.model))
     return model
+
+
+def _shipped_before(model: Model, folder: RunFolder) -> tuple[str, list[dict[str, Any]]] | None:
+    """The fingerprint and history of this shipped model's old weights, if a run began with them."""
+    start = folder.begun_from()
+    if start is None or start not in SHIPPED_BEFORE.get(model.name, ()) or not is_shipped(model):
+        return None
+    saved = load_model(folder.model).trained_on[:-1] if folder.model.exists() else None
+    return start, saved or model.trained_on
 
 
 def _claim(out: str | os.PathLike[str] | None, name: str, description: dict[str, Any]) -> RunFolder:

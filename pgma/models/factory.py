@@ -19,6 +19,8 @@ from pgma.tasks import Pair, Task
 DEFAULT_MODEL = "base"
 READY = ("base", "fast", "free")
 SHIPPED = Path(__file__).parent / "weights"
+# The fingerprints of weights that shipped before today's. Runs begun from them still resume.
+SHIPPED_BEFORE = {"base": ("3d863219140b9e97",), "fast": ("fd218231cf0c2de1",)}
 RUN_MODEL = "model.safetensors"
 Device = str | torch.device | None
 
@@ -39,6 +41,11 @@ def load(
     elif not path.exists() and not path.suffix and len(path.parts) == 1:
         raise unknown_name("model", str(name), RECIPES)
     return load_model(path).place(device, precision)
+
+
+def is_shipped(model: Model) -> bool:
+    """Whether `load(model.name)` gives this same model."""
+    return model.name in READY and load(model.name, "cpu").fingerprint() == model.fingerprint()
 
 
 def untrained_error(name: str) -> PgmaError:

@@ -15,7 +15,7 @@ from pgma.data.pictures import Picture
 from pgma.models import Model, load
 from pgma.models.archive import read_archive, write_archive
 from pgma.models.encoder import digest
-from pgma.models.factory import READY
+from pgma.models.factory import is_shipped
 from pgma.models.saving import model_header, rebuild_model
 from pgma.predict.prompting import Encoding, evidence_of, plan_for
 from pgma.predict.segmenter import Segmenter
@@ -55,7 +55,7 @@ def save_prompt(segmenter: Segmenter, path: str | os.PathLike[str]) -> None:
         targets.append(entry | {"zoom": encoding.zoom, "wiring": encoding.plan.describe()})
 
     # A shipped model is named, so that the prompt follows its updates. Any other is stored.
-    named = model.name in READY and load(model.name, "cpu").fingerprint() == model.fingerprint()
+    named = is_shipped(model)
     if not named:
         tensors |= {f"model/{name}": each for name, each in model.state_dict().items()}
     header = {

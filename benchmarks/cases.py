@@ -1,0 +1,181 @@
+"""Each piece of work that is timed, through the interface that users call."""
+
+import itertools
+import time
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from inputs import CAT, PHOTOS, example, get_model, labelled_folder, photos
+from measuring import Cost, measure, run_python, seconds
+from mmengine.hooks import Hook
+from PIL import Image
+
+import pgma
+from pgma.data import Picture, read_labelled
+from pgma.models.factory import READY
+
+EPISODES_A_STEP = 6
+
+
+class Cases:
+    """One model's cases. Each gives the cost of one image, or of one step for `training`."""
+
+    def __init__(
+        self,
+        name: str,
+        scratch: Path,
+        *,
+        device: str | None,
+        precision: str,
+        compiled: bool,
+        text: bool,
+        repeats: int,
+        count: int,
+    ) -> None:
+        self.name, self.scratch, self.repeats, self.count = name, scratch, repeats, count
+        self.model = get_model(name, device, precision)
+        self.text = "cat" if text else None
+        self.stream = photos()
+        self.flags = ["--device", self.model.device, "--precision", precision]
+        self.flags += ["--no-text"] * (not text) + ["--compile"] * compiled
+        if compiled:
+            self.model.compile()
+
+    def by_name(self) -> dict[str, Callable[[], Cost | None]]:
+        # The commands come first: a child's peak memory starts from its parent's.
+        return {
+            "first-result": partial(self.command, 1, tries=3),
+            "segment": partial(self.command, self.count),
+            "backbones": self.backbones,
+            "query": self.query,
+            "episode": self.episode,
+            "5-shots": partial(self.query, shots=5),
+            "50-shots": partial(self.query, shots=50),
+            "20-targets": partial(self.query, targets=20),
+            "24-megapixels": self.large_photo,
+            "map": self.mapped,
+            "evaluation": self.evaluation,
+            "onnx": self.exported,
+            "training": self.training,
+        }
+
+    def prompt(self, shots: int = 1, targets: int = 1) -> pgma.Segmenter:
+        examples = [example(next(self.stream)) for _ in range(shots)]
+        return self.model.prompt(pgma.Target(f"t{i}", examples, self.text) for i in range(targets))
+
+    def backbones(self) -> Cost:
+        encoder, device = self.model.encoder, self.model.device
+        sides = encoder.sides(self.prompt().encodings[0].plan.query_layers)
+        picture = Picture(next(self.stream))
+        inputs = {role: picture.pixels(side)[None].to(device) for role, side in sides.items()}
+
+        def work() -> None:
+            for role, pixels in inputs.items():
+                encoder.run(role, pixels)
+            if device.type == "cuda":
+                torch.cuda.synchronize()
+
+        return measure(lambda: seconds(work, self.repeats))
+
+    def query(self, shots: int = 1, targets: int = 1, source: Path | None = None) -> Cost:
+        def work() -> float:
+            segmenter = self.prompt(shots, targets)
+            return seconds(lambda: segmenter(source or next(self.stream)).labels, self.repeats)
+
+        return measure(work)
+
+    def episode(self) -> Cost:
+        return measure(
+            lambda: seconds(lambda: self.prompt()(next(self.stream)).labels, self.repeats)
+        )
+
+    def large_photo(self) -> Cost:
+        Image.fromarray(PHOTOS[1]).resize((6000, 4000)).save(file := self.scratch / "large.jpg")
+        return self.query(source=file)
+
+    def mapped(self) -> Cost:
+        segmenter, batch = self.prompt(), self.model.encoder.batch_size
+        arrays = list(itertools.islice(self.stream, max(self.count // 4 // batch, 2) * batch))
+        list(segmenter.map(arrays[:batch]))
+        return _once(lambda: sum(each.labels.any() for each in segmenter.map(arrays)), len(arrays))
+
+    @cached_property
+    def folder(self) -> Path:
+        """Half as many photos again as `count`, all of one class."""
+        return labelled_folder(self.scratch / "labelled", max(self.count * 3 // 2, 8))
+
+    def command(self, count: int, tries: int = 1) -> Cost:
+        model: object = self.name
+        if self.name not in READY:
+            self.model.save(model := self.scratch / "model.safetensors")
+        files = [self.folder / "images" / f"{index}.jpg" for index in range(count)]
+        options = ["--example", self.folder / f"images/{CAT}.jpg", "--name", "cat"]
+        options += ["--mask", self.folder / f"masks/{CAT}.png", "--model", model, *self.flags]
+        taken, memory = min(
+            run_python("-m", "pgma", "segment", *files, "--out", self.scratch / out, *options)
+            for out in (f"out-{count}-{index}" for index in range(tries))
+        )
+        return Cost(taken / count, memory)
+
+    def evaluation(self) -> Cost:
+        """Ten episodes for every three images."""
+        labels = read_labelled(self.folder, names={255: "cat"})
+        images = len(labels.samples)
+        self.prompt()
+        options = {"episodes": images * 10 // 3, "text": bool(self.text), "progress": False}
+        return _once(lambda: pgma.evaluate(self.model, labels, **options), images)
+
+    def exported(self) -> Cost | None:
+        import onnxruntime
+
+        from pgma.export import export
+
+        if self.model.device.type != "cpu":
+            return None
+        model, file = get_model(self.name, "cpu", "fp32"), self.scratch / "model.onnx"
+        target = pgma.Target("cat", [example(PHOTOS[CAT])], self.text)
+        export(model.prompt(target), file, built_in=True)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        session = onnxruntime.InferenceSession(file, options)
+
+        def work() -> None:
+            picture = Picture(next(self.stream))
+            feeds = {x.name: picture.pixels(x.shape[1])[None].numpy() for x in session.get_inputs()}
+            session.run(None, feeds)
+
+        return measure(lambda: seconds(work, self.repeats))
+
+    def training(self) -> Cost | None:
+        """Fresh 1-shot episodes with every channel, reading included."""
+        if not self.model.learns:
+            return None
+        marks = []
+
+        class Clock(Hook):
+            def after_train_iter(self, *_: object, **__: object) -> None:
+                marks.append(time.perf_counter())
+
+        on_gpu = self.model.device.type == "cuda"
+        options = {"steps": 60 if on_gpu else 3, "workers": 8 if on_gpu else 0, "hooks": [Clock()]}
+        options |= {"batch_size": EPISODES_A_STEP, "tasks": {"fss": 1}, "shots": 1, "pool": None}
+        options |= {"hold_out": 0, "validations": 1, "progress": False}
+        labels = read_labelled(self.folder, names={255: "cat"})
+
+        def work() -> float:
+            pgma.train(self.model, labels, self.scratch / "run", **options)
+            return float(np.quantile(np.diff(marks), 0.5, method="lower"))
+
+        return measure(work)
+
+
+def _once(work: Callable[[], object], images: int) -> Cost:
+    def each() -> float:
+        start = time.perf_counter()
+        work()
+        return (time.perf_counter() - start) / images
+
+    return measure(each)
