@@ -65,6 +65,19 @@ def test_ways_absence_and_damage(finder, hues):
     assert score(noise=150).miou < clean
 
 
+def test_episodes_can_have_negative_examples(finder, hues, monkeypatch):
+    targets, prompt = [], finder.prompt
+
+    def spy(given, **options):
+        targets.extend(given)
+        return prompt(targets[-1], **options)
+
+    monkeypatch.setattr(finder, "prompt", spy)
+    report = pgma.evaluate(finder, hues, episodes=3, negatives=1, zoom=1)
+    assert [[each.negative for each in x.examples] for x in targets] == [[False, True]] * 3
+    assert "zoom: 1" in str(report)
+
+
 def test_erosion_never_empties_a_mask():
     mask = np.zeros((20, 20), bool)
     mask[5:10, 5:10] = True

@@ -1,6 +1,7 @@
 """Retrain a shipped model: python training/train_shipped.py base VOC2012 coco --work DIR"""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from sources import read_sources
 
 import pgma
 from pgma.data import LabelledSet, coco20i, pascal5i
+from pgma.decoders.regional import EDGE_GAIN
 
 MIX = {
     "voc": 0.30,
@@ -31,6 +33,16 @@ COMMON = {
     "near_misses": 0.5,
     "hold_out": 0,
 }
+# Both were chosen on fresh episodes of VOC's train images. Summed IoU is best a little below even
+# odds, and each caution is the least that keeps false alarms to 4%.
+MASK_LEAN = 0.5
+NAMED_CAUTION = {"base": 0.5, "fast": 1.0}
+
+
+def calibrate(model: pgma.Model) -> pgma.Model:
+    model.get_parameter("decoder.fine_head.bias").data += MASK_LEAN / EDGE_GAIN
+    model.recipe = replace(model.recipe, named_caution=NAMED_CAUTION[model.name])
+    return model
 
 
 def train_shipped(
@@ -58,6 +70,7 @@ def main() -> None:
     unseen.add_argument("--coco-fold", type=int, help="leave out this fold's classes, and COCO val")
     given = parser.parse_args()
 
+    sources = read_sources(given.voc, given.coco, given.work)
     tag, options = given.model, {"steps": given.steps} if given.steps else {}
     if given.pascal_fold is not None:
         tag += f"-pascal{given.pascal_fold}"
@@ -65,11 +78,11 @@ def main() -> None:
     if given.coco_fold is not None:
         tag += f"-coco{given.coco_fold}"
         options["unseen"] = coco20i(given.coco, fold=given.coco_fold).classes
-        options["mix"] = list((MIX | {"coco-val": 0}).values())
+        options["mix"] = [MIX[each] * (each != "coco-val") for each in sources]
         options["pool"] = round(SETTINGS[given.model]["pool"] * sum(options["mix"]))
-    sources = read_sources(given.voc, given.coco, given.work)
-    train_shipped(given.model, sources, given.work, given.work / "runs" / tag, **options)
-    print(given.work / "runs" / tag / "model.safetensors")
+    model = train_shipped(given.model, sources, given.work, given.work / "runs" / tag, **options)
+    calibrate(model).save(file := given.work / f"{tag}.safetensors")
+    print(file)
 
 
 if __name__ == "__main__":

@@ -35,6 +35,8 @@ def evaluate(
         int, Option(help="Dilate example masks by this many pixels; erode if negative.")
     ] = 0,
     noise: Annotated[float, Option(help="Add Gaussian noise of this many grey levels.")] = 0.0,
+    negatives: Annotated[int, Option(help="Add this many examples that lack the target.")] = 0,
+    zoom: o.Zoom = None,
     benchmark: o.Benchmark = None,
     fold: Annotated[int | None, Option(help="Score this fold alone.")] = None,
     split: o.Split = "val",
@@ -79,6 +81,8 @@ def evaluate(
         absent=absent,
         grow_masks=grow_masks,
         noise=noise,
+        negatives=negatives,
+        zoom=zoom,
         cache=inputs.feature_cache(cache),
     )
     if os.environ.get("RANK", "0") != "0":

@@ -26,6 +26,7 @@ Cache = Annotated[
 TaskName = Annotated[
     str | None, Option("--task", help="fss, zss, bbox, coseg, cross_domain, or a plug-in's.")
 ]
+Zoom = Annotated[int | None, Option(help="Cut photos into about ZOOM x ZOOM tiles.")]
 
 Images = Annotated[
     list[Path] | None, Option("--example", help="An image of the target. Repeat for more.")

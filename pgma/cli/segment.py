@@ -32,7 +32,7 @@ def segment(
     assume_present: Annotated[
         bool, Option("--assume-present", help="Every photo holds every target.")
     ] = False,
-    zoom: Annotated[int | None, Option(help="Cut photos into about ZOOM x ZOOM tiles.")] = None,
+    zoom: o.Zoom = None,
     task: o.TaskName = None,
     model: o.ModelName = None,
     device: o.Device = None,

@@ -18,6 +18,7 @@ from pgma.registry import DECODERS
 SEEDS_A_SIDE = (3, 7)
 CLUSTER_TEMPERATURE = 0.04
 GUIDE_WIDTH = 6
+EDGE_GAIN = 4
 
 
 def find_regions(features: Tensor, whole: Tensor) -> Tensor:
@@ -177,4 +178,4 @@ class RegionalDecoder(Decoder):
         inputs = torch.cat([guide, evidence, resize(probability, grid) * 2 - 1], dim=1)
         x = self.fine_inputs(inputs.contiguous(memory_format=torch.channels_last))
         x = x + self.fine_mixer(channels, grid) + resize(coarse[:, 1:], grid)
-        return 4 * self.fine_head(self.fine(x).relu())
+        return EDGE_GAIN * self.fine_head(self.fine(x).relu())

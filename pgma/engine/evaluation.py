@@ -6,7 +6,14 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from pgma import processes
-from pgma.data.episodes import Episode, draw_episode, scoring_episodes, seeded, usable_classes
+from pgma.data.episodes import (
+    Episode,
+    draw_episode,
+    draw_lacking,
+    scoring_episodes,
+    seeded,
+    usable_classes,
+)
 from pgma.data.labelled import LabelledSet, Sample, class_identity
 from pgma.data.pictures import Picture
 from pgma.data.sources import as_labelled
@@ -30,6 +37,8 @@ class _Trial:
     assume_present: bool
     grow_masks: int
     noise: float
+    negatives: int
+    zoom: int | None
 
 
 def evaluate(
@@ -46,6 +55,8 @@ def evaluate(
     absent: bool = False,
     grow_masks: int = 0,
     noise: float = 0.0,
+    negatives: int = 0,
+    zoom: int | None = None,
     cache: FeatureCache | None = None,
     progress: bool = True,
 ) -> Report:
@@ -59,14 +70,17 @@ def evaluate(
     - `absent`: use queries that lack the target, to count false alarms.
     - `grow_masks`, `noise`: dilate the examples' masks by that many pixels (erode if negative);
       add noise of that many grey levels to every image.
+    - `negatives`: further examples that lack the target, and share a class with the query.
+    - `zoom`: as for `model.prompt`.
     """
     data, task = as_labelled(data, "val"), Task.of(task)
-    if not 0 <= shots <= MAX_EXAMPLES or ways < 1 or (episodes is not None and episodes < 1):
+    bad_count = min(shots, negatives) < 0 or shots + negatives > MAX_EXAMPLES
+    if bad_count or ways < 1 or (episodes is not None and episodes < 1):
         raise PgmaError(f"Give 0 to {MAX_EXAMPLES} shots, and at least one way and one episode.")
     shots = 0 if task.examples == "none" else shots
     if assume_present is None:
         assume_present = ways == 1 and not absent
-    trial = _Trial(shots, ways, seed, text, assume_present, grow_masks, noise)
+    trial = _Trial(shots, ways, seed, text, assume_present, grow_masks, noise, negatives, zoom)
     drawn = scoring_episodes(data, shots, seed, episodes, absent)
     if not drawn:
         lacks = "no image that lacks a class" if absent else "no class that is in two images"
@@ -128,6 +142,9 @@ def _score(
                 x if x.mask is None else Example(x.picture, grow(x.mask, trial.grow_masks))
                 for x in examples
             ]
+        rng = seeded(trial.seed, "negatives", way.name, way.query.image.name)
+        lacking = (draw_lacking(data, way.name, rng, way.query) for _ in range(trial.negatives))
+        examples += [Example.of_sample(x, way.name, picture(x)) for x in lacking if x and examples]
         words = data.text(way.name) if trial.text is True else trial.text or None
         return Target(way.name, examples, words)
 
@@ -142,7 +159,11 @@ def _score(
 
     query = picture(episode.query)
     segmenter = model.prompt(
-        map(target, ways), task=task, assume_present=trial.assume_present, cache=cache
+        map(target, ways),
+        task=task,
+        assume_present=trial.assume_present,
+        zoom=trial.zoom,
+        cache=cache,
     )
     result = segmenter(query)
     return [

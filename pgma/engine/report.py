@@ -177,6 +177,8 @@ class Report:
 
 
 def _show(value: Any) -> str:
+    if value is None:
+        return "automatic"
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, list):
