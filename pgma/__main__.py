@@ -1,6 +1,6 @@
 """`python -m pgma`, which is how torchrun starts it."""
 
-from pgma.cli import run
+from pgma.cli import main
 
 if __name__ == "__main__":
-    run()
+    main()

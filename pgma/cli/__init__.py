@@ -1,6 +1,5 @@
 """The `pgma` command. Each command imports the library only when it runs, so that help is quick."""
 
-import gc
 import sys
 
 import typer
@@ -39,13 +38,3 @@ def main(arguments: list[str] | None = None) -> None:
     except (PgmaError, OSError) as error:
         print(f"pgma: {error}", file=sys.stderr)
         sys.exit(2)
-
-
-def run() -> None:
-    """`main`, as a process of its own."""
-    # Importing torch and timm makes a million lasting objects, which collections would only walk.
-    gc.set_threshold(100_000)
-    try:
-        main()
-    finally:
-        gc.freeze()

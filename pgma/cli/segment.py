@@ -1,6 +1,9 @@
 """`pgma segment`."""
 
+import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +12,17 @@ from typer import Argument, Exit, Option
 from pgma.cli import inputs
 from pgma.cli import options as o
 from pgma.errors import PgmaError
+
+
+@contextmanager
+def _starting_up() -> Iterator[None]:
+    """Collect no garbage among the imports' lasting objects: that is a third of their time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def segment(
@@ -48,24 +62,25 @@ def segment(
             raise PgmaError(f"{path} does not exist: check the path.")
     if examples is None and (classes or label or void):
         raise PgmaError("--classes, --label and --void describe --examples: give that too.")
-    from pgma.labelling import label_folder
-    from pgma.labelling.job import check_formats
+    with _starting_up():
+        from pgma.labelling import label_folder
+        from pgma.labelling.job import check_formats
 
-    wanted = ["png", "overlay", *inputs.listed(",".join(formats or []))]
-    check_formats(wanted)
-    o.load_plugins(plugin)
-    data = inputs.read_data(examples, classes, label, void) if examples else None
-    targets = inputs.read_targets(example, mask, box, value, name, data, no_text)
-    segmenter = inputs.make_segmenter(
-        targets,
-        prompt,
-        model,
-        device,
-        precision,
-        task=task,
-        assume_present=assume_present,
-        zoom=zoom,
-    )
+        wanted = ["png", "overlay", *inputs.listed(",".join(formats or []))]
+        check_formats(wanted)
+        o.load_plugins(plugin)
+        data = inputs.read_data(examples, classes, label, void) if examples else None
+        targets = inputs.read_targets(example, mask, box, value, name, data, no_text)
+        segmenter = inputs.make_segmenter(
+            targets,
+            prompt,
+            model,
+            device,
+            precision,
+            task=task,
+            assume_present=assume_present,
+            zoom=zoom,
+        )
     for ignored in segmenter.ignored_names:
         o.say(f"The name {ignored!r} does not describe its examples, so they decide alone.")
     if zoom is None and (closest := max(each.zoom for each in segmenter.encodings)) > 1:
