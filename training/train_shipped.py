@@ -34,9 +34,9 @@ COMMON = {
     "hold_out": 0,
 }
 # Both were chosen on fresh episodes of VOC's train images. Summed IoU is best a little below even
-# odds, and each caution is the least that keeps false alarms to 4%.
+# odds, and each caution is the least that keeps false alarms to about 4% and 5%.
 MASK_LEAN = 0.5
-NAMED_CAUTION = {"base": 0.5, "fast": 1.0}
+NAMED_CAUTION = {"base": 0.5, "fast": 1.1}
 
 
 def calibrate(model: pgma.Model) -> pgma.Model:
