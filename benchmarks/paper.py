@@ -55,7 +55,7 @@ TRAINED: dict[str, dict[str, tuple[str, dict[str, Any], dict[str, Any], str]]] =
         "no high order": ("pgma-rn50-lite", {}, {}, "fss"),
     },
 }
-# For a CPU. Chosen with a quarter of VOC's train images held out.
+# What makes the most of a few minutes on a CPU.
 SHORT = {
     "pool": 2000,
     "optimizer": "muon",

@@ -96,6 +96,18 @@ def test_a_pool_gives_the_inputs_and_gradients_of_fresh_episodes(name, hues):
                 assert got.requires_grad == own.requires_grad
 
 
+def test_a_pool_is_not_shared_once_a_part_is_frozen(hues):
+    model = tiny.model("pgma-rn50")
+    curriculum = Curriculum(model, [read_labelled(hues)], Settings(pool=2))
+
+    def name():
+        return PooledFeed(curriculum, 1, 0, None, ()).filed_as
+
+    assert name() == name()
+    model.graph.requires_grad_(False)
+    assert name() != name()
+
+
 def test_lessons_can_hold_negative_examples_and_near_misses(hues):
     data = read_labelled(hues)
     settings = Settings(negatives=0.99, near_misses=0.99)

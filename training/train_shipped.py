@@ -24,7 +24,7 @@ SETTINGS = {
     "base": {"pool": 10000, "steps": 3000},
     "fast": {"pool": 7000, "steps": 3000},
 }
-# The settings were chosen with a third of VOC's train images held out; a final run uses them all.
+# The optimiser was chosen with a third of VOC's train images held out; a final run uses them all.
 COMMON = {
     "batch_size": 16,
     "learning_rate": 5e-3,

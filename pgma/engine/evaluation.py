@@ -76,7 +76,9 @@ def evaluate(
     data, task = as_labelled(data, "val"), Task.of(task)
     bad_count = min(shots, negatives) < 0 or shots + negatives > MAX_EXAMPLES
     if bad_count or ways < 1 or (episodes is not None and episodes < 1):
-        raise PgmaError(f"Give 0 to {MAX_EXAMPLES} shots, and at least one way and one episode.")
+        raise PgmaError(
+            f"Give 0 to {MAX_EXAMPLES} shots and negatives, and at least one way and one episode."
+        )
     shots = 0 if task.examples == "none" else shots
     if assume_present is None:
         assume_present = ways == 1 and not absent

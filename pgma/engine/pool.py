@@ -219,6 +219,9 @@ def _wiring(model: Model) -> str:
         _source(x.function) + str(x.needs) if isinstance(x, Step) else x
         for x in model.decoder.needs
     ]
+    if not all(each.requires_grad for each in model.parameters()):
+        # Frozen weights would decide those values too, and another run's may differ.
+        code.append(uuid.uuid4().hex)
     return digest([[recipe[key] for key in _DECIDE_CHANNELS], model.encoder.dtype, code])
 
 
