@@ -93,7 +93,8 @@ class Cases:
         )
 
     def large_photo(self) -> Cost:
-        Image.fromarray(PHOTOS[1]).resize((6000, 4000)).save(file := self.scratch / "large.jpg")
+        file = self.scratch / "large.jpg"
+        Image.fromarray(PHOTOS[1]).resize((6000, 4000)).save(file, quality=92)
         return self.query(source=file)
 
     def mapped(self) -> Cost:

@@ -11,14 +11,14 @@ from measuring import Cost, run_python
 from yardstick import yardstick
 
 IMPORTS = "importing torch, timm and open_clip"
-RATIOS = [
-    ("segment", "map"),
-    ("20-targets", "query"),
-    ("5-shots", "query"),
-    ("24-megapixels", "query"),
-    ("first-result", IMPORTS),
-    ("evaluation", "backbones"),
-]
+RATIOS = {
+    "segment": "map",
+    "20-targets": "query",
+    "5-shots": "query",
+    "24-megapixels": "query",
+    "first-result": IMPORTS,
+    "evaluation": "backbones",
+}
 
 
 def time_model(name: str, chosen: list[str], options: dict[str, Any]) -> dict[str, Cost]:
@@ -71,7 +71,7 @@ def main() -> None:
     for name, own in costs.items():
         times = references | {case: cost.seconds for case, cost in own.items()}
         for case, (taken, memory) in own.items():
-            against = dict(RATIOS).get(case)
+            against = RATIOS.get(case)
             ratio = f"{taken / times[against]:.2f} times {against}" if against in times else ""
             figures = (1 / taken, taken / unit, taken / times["backbones"], memory)
             print(f"| `{name}` | {case} |", *(f"{x:.2f} |" for x in figures), ratio, "|")
