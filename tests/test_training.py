@@ -96,6 +96,16 @@ def test_a_pool_gives_the_inputs_and_gradients_of_fresh_episodes(name, hues):
                 assert got.requires_grad == own.requires_grad
 
 
+@pytest.mark.parametrize(("name", "flips"), [("pgma-rn50", True), ("protoformer-rn50", False)])
+def test_a_pool_flips_only_what_is_a_map(name, flips, hues):
+    curriculum = Curriculum(tiny.model(name), [read_labelled(hues)], Settings(pool=1))
+    feed = PooledFeed(curriculum, 1, 0, None, ())
+    index, use, _ = feed.draw(random.Random(0))[0]
+    plain, asked = (feed.inputs([(index, use, flip)]) for flip in (False, True))
+    for x, y in zip([*plain.extras, plain.truth], [*asked.extras, asked.truth], strict=True):
+        assert torch.equal(x.flip(-1) if flips else x, y)
+
+
 def test_a_pool_is_not_shared_once_a_part_is_frozen(hues):
     model = tiny.model("pgma-rn50")
     curriculum = Curriculum(model, [read_labelled(hues)], Settings(pool=2))

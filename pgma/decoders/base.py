@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from torch import Tensor
 
@@ -48,4 +48,8 @@ class Decoder(Component):
     `Decoded` on any grid. At least one channel is given. A decoder with parameters treats a
     dropped channel as zeros, and reads channels through a `ChannelMixer` so that pairs can be
     added to it once it is trained.
+
+    `mirrors` says that all its `needs` are (B, C, h, w) maps of the query, which training may flip.
     """
+
+    mirrors: ClassVar[bool] = False

@@ -35,6 +35,8 @@ class HierarchicalDecoder(Decoder):
     first. A channel joins the stage nearest its stride, or every stage if it has no layer.
     """
 
+    mirrors = True
+
     def __init__(
         self,
         *,

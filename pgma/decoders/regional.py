@@ -118,6 +118,8 @@ class RegionalDecoder(Decoder):
     layer of the `pixels` backbone. It judges presence apart from the mask.
     """
 
+    mirrors = True
+
     def __init__(
         self,
         *,

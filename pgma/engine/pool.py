@@ -36,8 +36,8 @@ Row = dict[str, Tensor]
 class PooledFeed(Feed):
     """Episodes that are assembled once, as far as no parameter has a say, and then reused.
 
-    Where only the decoder learns, they are also flipped. With a cache folder, runs with one
-    seed share the pool.
+    They are also flipped, if the decoder `mirrors`. With a cache folder, runs with one seed
+    share the pool.
     """
 
     cache: FeatureCache
@@ -174,7 +174,7 @@ class PooledFeed(Feed):
             for place, row in zip(places, finished, strict=True):
                 _, use, flip = batch[place]
                 dropped = {f"channel{i}" for i, x in enumerate(self.plan(use).channels) if not x}
-                flip &= self.decoder_only
+                flip &= self.model.decoder.mirrors
                 rows[place] = {
                     n: x.flip(-1) if flip else x for n, x in row.items() if n not in dropped
                 }
