@@ -8,7 +8,7 @@ from tiny import BLUE, GREEN, RED, example, iou, scene
 
 import pgma
 from pgma import Example, PgmaError, Segmenter, Target
-from pgma.predict.zoom import tiles
+from pgma.predict.zoom import choose_zoom, tiles
 
 
 @pytest.mark.parametrize("size", [(120, 90), (37, 301), (1000, 40), (2600, 2000)])
@@ -94,6 +94,13 @@ def specks(places, size=(2400, 1800)):
     for x, y in places:
         pixels[y : y + 7, x : x + 7] = RED
     return pixels, pixels[..., 0] > 200
+
+
+@pytest.mark.parametrize(("side", "zoom"), [(512, 1), (1024, 2)])
+def test_a_narrow_target_zooms_only_where_there_is_more_to_see(side, zoom):
+    mask = np.zeros((side, side), bool)
+    mask[:, : side // 64] = True
+    assert choose_zoom([mask], 8) == zoom
 
 
 def test_a_small_target_in_a_large_image_is_found_by_zooming():

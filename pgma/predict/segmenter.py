@@ -188,7 +188,7 @@ class Segmenter:
                         mosaic.add(_gated(tile, float(presence)), box)
                         presences[index] = max(presences[index], float(presence))
             for index, mosaic in zip(members, mosaics, strict=True):
-                logits[index] = mosaic.merged(logits[index])
+                logits[index] = mosaic.merged(logits[index], zoom)
         picture.release()
 
     def fingerprint(self) -> str:

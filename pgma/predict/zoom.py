@@ -16,10 +16,14 @@ from pgma.maps import resize
 ZOOMS = (1, 2, 3, 4, 6, 8, 12, 16)
 # Zoom until the target fills this much of the cells it touches, on a grid like a backbone's.
 GRID, ENOUGH_FILL = 32, 0.4
+# The whole view of an image this large a side loses most of its pixels, so it must fill more.
+LARGE_SIDE, ENOUGH_FILL_IF_LARGE = 896, 0.6
 # A tile with fewer pixels a side than this has no more detail to give.
 SMALLEST_TILE = 180
 OVERLAP = 0.12
 TILES_AN_EXAMPLE = 4
+# The whole view counts for this many tiles.
+WHOLE_VOTES = 2
 
 
 def most_zoom(size: tuple[int, int]) -> int:
@@ -33,7 +37,9 @@ def choose_zoom(masks: Iterable[NDArray[np.bool_]], limit: int) -> int:
     for mask in masks if limit > 1 else ():
         for zoom in (each for each in ZOOMS if each <= min(limit, most_zoom(mask.shape[::-1]))):
             cells = shrink(mask, GRID * zoom)
-            if cells.square().sum() >= ENOUGH_FILL * cells.sum():
+            strict = zoom == 1 and mask.size >= LARGE_SIDE**2
+            enough = ENOUGH_FILL_IF_LARGE if strict else ENOUGH_FILL
+            if cells.square().sum() >= enough * cells.sum():
                 break
         needed.append(zoom)
     return sorted(needed)[(len(needed) - 1) // 2] if needed else 1
@@ -84,12 +90,16 @@ class Mosaic:
             self.total[place] += resize(logits, (rows, columns)) * weight
             self.weight[place] += weight
 
-    def merged(self, whole: Tensor) -> Tensor:
-        """The tiles' map, with whatever the whole view found that is too large for a tile."""
+    def merged(self, whole: Tensor, zoom: int) -> Tensor:
+        """The tiles' map, with whatever the whole view found that is too large for a tile.
+
+        Tiles lack context, so the whole view also has a vote everywhere, less as it sees less.
+        """
         radius = max(whole.shape[-1] // 16, 1)
         window = (2 * radius + 1, 1, radius)
         large = F.max_pool2d(-F.max_pool2d(-whole[None], *window), *window)[0]
         blended = self.total / self.weight.clamp(min=1e-6)
         if blended.max() <= 0:
             return whole
-        return torch.maximum(blended, resize(large, blended.shape))
+        close = torch.maximum(blended, resize(large, blended.shape))
+        return close.lerp(resize(whole, close.shape), WHOLE_VOTES / (WHOLE_VOTES + zoom**2))
