@@ -72,3 +72,12 @@ def restage_family(
         pixels += rng.normal(0, rng.uniform(0, 0.02), (SIDE, SIDE, 1))
         views.append((Image.fromarray((pixels.clip(0, 1) * 255).astype(np.uint8)), moved))
     return views
+
+
+def loosen(labels: NDArray[np.uint8], seed: int) -> NDArray[np.uint8]:
+    """Labels as one annotator's habit would have them: wide of the edge, and more so on a side."""
+    rng = np.random.default_rng([seed, 2])
+    reach, lean = int(rng.integers(4, 15)), rng.uniform(-0.6, 0.6, 2)
+    pen = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * reach + 1,) * 2)
+    tip = (reach * (1 + lean)).round().astype(int).tolist()
+    return np.where(labels > 0, labels, cv2.dilate(labels, pen, anchor=tip)).astype(np.uint8)

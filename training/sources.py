@@ -6,7 +6,7 @@ from pathlib import Path
 from clustered import cluster
 from painted import paint_family
 from PIL import Image
-from restaged import restage_family
+from restaged import loosen, restage_family
 
 import pgma
 from pgma.data.benchmarks import coco20i, pascal5i
@@ -14,6 +14,7 @@ from pgma.data.formats.mask_files import MaskSample
 from pgma.data.labelled import LabelledSet
 
 FAMILIES = 140
+GENERATED = ("painted", "restaged", "backgrounds", "parts", "loose")
 # An instance smaller than this share of its image is a few blurred cells, and teaches noise.
 LEAST_AREA = 0.003
 
@@ -42,6 +43,8 @@ def _generate(folder: Path, photos: list[LabelledSet], cache: pgma.FeatureCache)
                 image.save(path := folder / f"{kind}{family}-{view}.jpg", quality=90)
                 values = {name: value for value, name in names.items() if (labels == value).any()}
                 keep(kind, path, Image.fromarray(labels), values)
+                if kind == "restaged":
+                    keep("loose", path, Image.fromarray(loosen(labels, family)), values)
     for sample, kind, labels, values in cluster(photos[0] + photos[1], cache):
         full = Image.fromarray(labels).resize(
             Image.open(sample.image).size, Image.Resampling.NEAREST
@@ -61,7 +64,8 @@ def read_sources(voc: Path, coco: Path, work: Path) -> dict[str, LabelledSet]:
     if not (folder / "index.json").exists():
         _generate(folder, [photos["voc"], photos["coco-train"]], pgma.FeatureCache(work / "cache"))
     sources = {name: data.larger_than(LEAST_AREA) for name, data in photos.items()}
-    for kind, entries in json.loads((folder / "index.json").read_text()).items():
+    index = json.loads((folder / "index.json").read_text())
+    for kind in GENERATED:
         samples = tuple(
             MaskSample(
                 Path(image),
@@ -70,7 +74,7 @@ def read_sources(voc: Path, coco: Path, work: Path) -> dict[str, LabelledSet]:
                 {n: (v,) for n, v in values.items()},
                 None,
             )
-            for image, file, values in entries
+            for image, file, values in index[kind]
         )
         classes = tuple(sorted({name for sample in samples for name in sample.classes}))
         sources[kind] = LabelledSet(

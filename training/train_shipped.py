@@ -19,10 +19,11 @@ MIX = {
     "restaged": 0.09,
     "backgrounds": 0.075,
     "parts": 0.075,
+    "loose": 0.09,
 }
 SETTINGS = {
-    "base": {"pool": 10000, "steps": 3000},
-    "fast": {"pool": 7000, "steps": 3000},
+    "base": {"pool": 10900, "steps": 5000},
+    "fast": {"pool": 8720, "steps": 4000},
 }
 # The optimiser was chosen with a third of VOC's train images held out; a final run uses them all.
 COMMON = {
@@ -34,9 +35,9 @@ COMMON = {
     "hold_out": 0,
 }
 # Both were chosen on fresh episodes of VOC's train images. Summed IoU is best a little below even
-# odds, and each caution is the least that keeps false alarms to about 4% and 5%.
+# odds, and each caution is the least that keeps false alarms to 4% and 5%.
 MASK_LEAN = 0.5
-NAMED_CAUTION = {"base": 0.5, "fast": 1.1}
+NAMED_CAUTION = {"base": 0.4, "fast": 0.0}
 
 
 def calibrate(model: pgma.Model) -> pgma.Model:
@@ -79,7 +80,8 @@ def main() -> None:
         tag += f"-coco{given.coco_fold}"
         options["unseen"] = coco20i(given.coco, fold=given.coco_fold).classes
         options["mix"] = [MIX[each] * (each != "coco-val") for each in sources]
-        options["pool"] = round(SETTINGS[given.model]["pool"] * sum(options["mix"]))
+        kept = sum(options["mix"]) / sum(MIX.values())
+        options["pool"] = round(SETTINGS[given.model]["pool"] * kept)
     model = train_shipped(given.model, sources, given.work, given.work / "runs" / tag, **options)
     calibrate(model).save(file := given.work / f"{tag}.safetensors")
     print(file)
