@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
@@ -48,6 +49,19 @@ def mask_on_grid(masks: Tensor, features: Tensor) -> Tensor:
 def unit_vectors(features: Tensor) -> Tensor:
     """(..., C, h, w) features as (..., h, w, C) vectors of length one."""
     return F.normalize(rearrange(features, "... c h w -> ... h w c"), dim=-1)
+
+
+def dot_products(rows: Tensor, columns: Tensor) -> Tensor:
+    """From (B, N, C) and (B, M, C) vectors, (B, N, M)."""
+    if torch.compiler.is_compiling() or not rows.is_cpu or rows.shape[0] != columns.shape[0]:
+        return rows @ columns.mT
+    # On a CPU the batched product first transposes in memory, which can take longer than it does.
+    return stack([own @ other.T for own, other in zip(rows, columns, strict=True)])
+
+
+def stack(tensors: Sequence[Tensor]) -> Tensor:
+    """`torch.stack`, with no copy of a lone tensor."""
+    return tensors[0][None] if len(tensors) == 1 else torch.stack(list(tensors))
 
 
 def masked_mean(support: Tensor, mask: Tensor) -> Tensor:

@@ -1,10 +1,12 @@
 import contextlib
+import copy
 
 import pytest
 import tiny
 import torch
 
 import pgma
+from pgma.backbones import clip_resnet, resnet
 
 NAMES = ["base", "pgma-rn50", "protoformer-rn50"]
 
@@ -51,3 +53,21 @@ def test_cuda_agrees_with_the_cpu(name):
     compiled = prompt(model.compile())
     for _ in range(3):
         assert compiled(query).probabilities == pytest.approx(on_cpu, abs=0.02)
+
+
+@pytest.mark.parametrize("name", ["pgma-rn50", "protoformer-rn50"])
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_packed_convolutions_give_the_plain_networks_features(name, precision, monkeypatch):
+    def features():
+        backbone = tiny.model(name).place("cpu", precision).encoder.backbones["visual"]
+        seeded = torch.Generator().manual_seed(0)
+        batches = [torch.rand(n, 3, side, side, generator=seeded) for n, side in ((1, 64), (3, 96))]
+        last = backbone.default_layers[-1]
+        return backbone, [backbone(each, [last])[last].float() for each in batches]
+
+    backbone, packed = features()
+    assert any(getattr(each, "relu", False) for each in copy.deepcopy(backbone.net).modules())
+    for module in (clip_resnet, resnet):
+        monkeypatch.setattr(module, "pack_convolutions", lambda net: net)
+    for own, plain in zip(packed, features()[1], strict=True):
+        assert (own - plain).norm() <= 0.02 * plain.norm()

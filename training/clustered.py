@@ -50,11 +50,11 @@ def cluster(
     data: LabelledSet, cache: pgma.FeatureCache
 ) -> Iterator[tuple[Sample, str, NDArray[np.uint8], dict[str, int]]]:
     """For each image, label maps of its "backgrounds" and its "parts", with their classes."""
-    encoder = pgma.build("base", precision="fp32").encoder
+    encoder = pgma.build("base").encoder
     vectors, masks = {}, {}
     for sample in data.samples:
         features = encoder([Picture(sample.image)], [LAYER], cache)[LAYER]
-        vectors[sample] = unit_vectors(features)[0].cpu()
+        vectors[sample] = unit_vectors(features.float())[0].cpu()
         masks[sample] = {
             name: shrink(sample.mask(name) > 0, SIDE) > 0.5 for name in sorted(sample.classes)
         }

@@ -51,7 +51,7 @@ def train_shipped(
 ) -> pgma.Model:
     settings: dict[str, Any] = COMMON | SETTINGS[name] | {"mix": [MIX[each] for each in sources]}
     return pgma.train(
-        pgma.build(name, precision="fp32"),
+        pgma.build(name),
         list(sources.values()),
         out,
         cache=pgma.FeatureCache(work / "cache"),

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from pgma.maps import dot_products
 from pgma.needs import Component, Side
 
 
@@ -20,5 +21,5 @@ class Affinity(Component):
 
 def all_cosines(query: Tensor, source: Tensor) -> Tensor:
     """From (B, h, w, C) and (B, K, hs, ws, C) unit vectors, (B, h, w, K, hs, ws)."""
-    cosines = query.flatten(1, 2) @ source.flatten(1, 3).mT
+    cosines = dot_products(query.flatten(1, 2), source.flatten(1, 3))
     return cosines.unflatten(2, source.shape[1:4]).unflatten(1, query.shape[1:3])

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from pgma.affinities.base import Affinity
 from pgma.affinities.cross import masked_vectors
-from pgma.maps import mask_on_grid, resize
+from pgma.maps import dot_products, mask_on_grid, resize
 from pgma.needs import Either, Mask, Need, Output, Step, Support
 from pgma.registry import AFFINITIES
 
@@ -29,7 +29,9 @@ class _Block(nn.Module):
     def forward(self, x: Tensor, memory: Tensor) -> Tensor:
         q = rearrange(self.query(x), "b n (h d) -> b h n d", h=self.heads)
         k, v = rearrange(self.key_value(memory), "b n (x h d) -> x b h n d", x=2, h=self.heads)
-        attended = rearrange(F.scaled_dot_product_attention(q, k, v), "b h n d -> b n (h d)")
+        # With so few positions, the fused kernel's backward pass takes twice as long as this.
+        weights = (q * q.shape[-1] ** -0.5 @ k.mT).softmax(dim=-1)
+        attended = rearrange(weights @ v, "b h n d -> b n (h d)")
         x = self.norm(x + self.merge(attended))
         return x + self.feed(x)
 
@@ -43,8 +45,9 @@ def _on_grid(affinity: Tensor) -> Tensor:
 
 def _masked_self_affinity(support: Tensor, mask: Tensor) -> Tensor:
     support = resize(support, (GRID, GRID))
-    vectors = masked_vectors(support, mask_on_grid(mask, support)).flatten(2, 3)
-    return vectors @ vectors.mT
+    vectors = masked_vectors(support, mask_on_grid(mask, support))
+    flat = rearrange(vectors, "b k h w c -> (b k) (h w) c")
+    return dot_products(flat, flat).unflatten(0, vectors.shape[:2])
 
 
 def _own_support(affinity: Tensor, text_prior: Tensor) -> Tensor:

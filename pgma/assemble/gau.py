@@ -32,6 +32,7 @@ class GAU(Assembler):
         values = rearrange(values, "b k p y x -> b p (k y x)").float()
         # A flat softmax leaves a faint signal on a large mean, which 16 bits would round away.
         mean = values.mean(dim=-1, keepdim=True)
-        carried = (values - mean).to(weights.dtype) @ weights.flatten(3).flatten(1, 2).mT
+        centred = (values - mean).to(weights.dtype)
+        carried = maps.dot_products(centred, weights.flatten(3).flatten(1, 2))
         carried = (carried.float() + mean).unflatten(2, weights.shape[1:3])
         return maps.minmax(carried) if self.minmax else carried.clamp(0, 1)

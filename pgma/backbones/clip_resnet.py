@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pgma.backbones.base import Layer
 from pgma.backbones.clip import Clip
+from pgma.backbones.packed import pack_convolutions
 from pgma.backbones.residual import block_layers, fold_batch_norm, last_two_stages, run_blocks
 from pgma.backbones.weights import HUB
 from pgma.registry import BACKBONES
@@ -37,7 +38,7 @@ class ClipResNet(Clip):
             merged.weight.copy_((output.weight @ value.weight)[..., None, None])
             merged.bias.copy_(output(value.bias))  # type: ignore[union-attr]
         net.visual.attnpool = merged
-        return net
+        return pack_convolutions(net)
 
     @cached_property
     def layers(self) -> dict[str, Layer]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pgma.backbones.base import Layer
+from pgma.backbones.packed import pack_convolutions
 from pgma.backbones.residual import block_layers, fold_batch_norm, last_two_stages, run_blocks
 from pgma.backbones.timm_model import TimmModel
 from pgma.backbones.weights import HUB
@@ -31,7 +32,8 @@ class ResNet(TimmModel):
         self.stride = stride
 
     def build(self) -> nn.Module:
-        return fold_batch_norm(self.create(output_stride=self.stride, num_classes=0))
+        net = self.create(output_stride=self.stride, num_classes=0)
+        return pack_convolutions(fold_batch_norm(net))
 
     @cached_property
     def layers(self) -> dict[str, Layer]:

@@ -52,7 +52,10 @@ class FeatureCache:
                 save_file(features, scratch)
             return features
         # A view would keep its whole batch alive.
-        features = {name: each.clone() for name, each in features.items()}
+        features = {
+            name: each.clone() if each.untyped_storage().nbytes() > each.nbytes else each
+            for name, each in features.items()
+        }
         self._room += _size(self._recent.pop((backbone, image), {})) - _size(features)
         self._recent[backbone, image] = features
         while self._room < 0 and self._recent:

@@ -5,6 +5,7 @@ import os
 import torch
 
 from pgma.errors import PgmaError, unknown_name
+from pgma.hardware import multiplies_in_bf16
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -33,9 +34,4 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
         return PRECISIONS[precision]
     if precision != "auto":
         raise unknown_name("precision", precision, ["auto", *PRECISIONS])
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        # Emulated bf16 is many times slower than fp32. CPUs with AMX have this flag too.
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
+    return torch.bfloat16 if multiplies_in_bf16(device) else torch.float32

@@ -13,6 +13,7 @@ from torch import Tensor
 from pgma.backbones import Backbone, Layer, TextBackbone
 from pgma.data.pictures import Picture
 from pgma.errors import PgmaError, unknown_name
+from pgma.maps import stack
 from pgma.models.cache import FeatureCache
 from pgma.registry import BACKBONES, Spec, split_spec
 
@@ -124,5 +125,5 @@ class Encoder:
                 }
                 found[key] = cache.put(filed_as, key, own) if cache else own
         dtype = self.backbones[role].dtype
-        stacked = {n: torch.stack([found[each.key][n] for each in pictures]) for n in names}
+        stacked = {n: stack([found[each.key][n] for each in pictures]) for n in names}
         return {n: x.to(self.device, dtype).permute(0, 3, 1, 2) for n, x in stacked.items()}

@@ -3,7 +3,7 @@
 from einops import rearrange
 from torch import Tensor
 
-from pgma.maps import mean_over_shots, minmax, unit_vectors
+from pgma.maps import dot_products, mean_over_shots, minmax, unit_vectors
 from pgma.needs import Mask, Query, Step, Support
 from pgma.priors.base import Prior
 from pgma.registry import PRIORS
@@ -32,7 +32,7 @@ class PriorMask(Prior):
         )
 
     def forward(self, vectors: Tensor, marked: Tensor, mask: Tensor) -> Tensor:
-        cosines = marked.flatten(1, 2) @ vectors.flatten(1, 2).mT
+        cosines = dot_products(marked.flatten(1, 2), vectors.flatten(1, 2))
         best = cosines.unflatten(1, marked.shape[1:3]).amax(dim=2)
         best = rearrange(best, "b k (h w) -> b k h w", h=vectors.shape[1])
         return mean_over_shots(minmax(best), mask)[:, None]

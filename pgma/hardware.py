@@ -1,0 +1,12 @@
+"""What a device can do."""
+
+import torch
+
+
+def multiplies_in_bf16(device: torch.device) -> bool:
+    """Whether it has instructions for that. Emulated bf16 is many times slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    # CPUs with AMX have this flag too.
+    on_cpu = device.type == "cpu" and torch.backends.mkldnn.is_available()
+    return on_cpu and torch.cpu._is_avx512_bf16_supported()
