@@ -10,3 +10,9 @@ def multiplies_in_bf16(device: torch.device) -> bool:
     # CPUs with AMX have this flag too.
     on_cpu = device.type == "cpu" and torch.backends.mkldnn.is_available()
     return on_cpu and torch.cpu._is_avx512_bf16_supported()
+
+
+def runs_in_cpu_bf16(x: torch.Tensor) -> bool:
+    """Whether work on `x` goes straight to a CPU's bf16 instructions, with no compiler between."""
+    eager = not torch.compiler.is_compiling()
+    return eager and x.is_cpu and x.dtype == torch.bfloat16 and multiplies_in_bf16(x.device)

@@ -4,9 +4,11 @@ import copy
 import pytest
 import tiny
 import torch
+import torch.nn.functional as F
 
 import pgma
 from pgma.backbones import clip_resnet, resnet
+from pgma.backbones.attention import own_attention
 
 NAMES = ["base", "pgma-rn50", "protoformer-rn50"]
 
@@ -71,3 +73,12 @@ def test_packed_convolutions_give_the_plain_networks_features(name, precision, m
         monkeypatch.setattr(module, "pack_convolutions", lambda net: net)
     for own, plain in zip(packed, features()[1], strict=True):
         assert (own - plain).norm() <= 0.02 * plain.norm()
+
+
+@pytest.mark.parametrize("options", [{}, {"dropout_p": 0.0}, {"is_causal": True}, {"scale": 1.0}])
+def test_own_attention_gives_pytorchs_result(options):
+    q, k, v = torch.randn(3, 2, 3, 20, 16, generator=torch.Generator().manual_seed(0)).bfloat16()
+    exact = F.scaled_dot_product_attention(q.float(), k.float() + 5, v.float(), **options)
+    with own_attention(q):
+        own = F.scaled_dot_product_attention(q, k + 5, v, **options)
+    assert (own - exact).norm() < 0.05 * exact.norm()

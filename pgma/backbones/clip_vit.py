@@ -7,12 +7,30 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from einops import rearrange
-from torch import Tensor
+from torch import Tensor, nn
 
+from pgma.backbones.attention import attend
 from pgma.backbones.base import Layer
 from pgma.backbones.clip import Clip
+from pgma.backbones.packed import pack_linears
 from pgma.backbones.weights import HUB
 from pgma.registry import BACKBONES
+
+
+def _heads(block: Any, x: Tensor) -> Tensor:
+    """A block's queries, keys and values: (3, B, heads, N, C)."""
+    attention = block.attn
+    qkv = F.linear(block.ln_1(x), attention.in_proj_weight, attention.in_proj_bias)
+    return rearrange(qkv, "b n (x h d) -> x b h n d", x=3, h=attention.num_heads)
+
+
+def _merge(block: Any, heads: Tensor) -> Tensor:
+    return block.attn.out_proj(rearrange(heads, "b h n d -> b n (h d)"))
+
+
+def _finish(block: Any, x: Tensor, attended: Tensor) -> Tensor:
+    x = x + block.ls_1(_merge(block, attended))
+    return x + block.ls_2(block.mlp(block.ln_2(x)))
 
 
 @BACKBONES.register("clip-vit")
@@ -32,6 +50,11 @@ class ClipVit(Clip):
         config: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(name=name, size=size, weights=weights, config=config)
+
+    def build(self) -> nn.Module:
+        net: Any = super().build()
+        pack_linears(net.visual)
+        return net
 
     @cached_property
     def layers(self) -> dict[str, Layer]:
@@ -53,33 +76,25 @@ class ClipVit(Clip):
         *blocks, last = visual.transformer.resblocks
         tokens = {}
         for index, block in enumerate(blocks, start=1):
-            x = block(x)
+            x = _finish(block, x, attend(*_heads(block, x)))
             if f"block{index}" in layers:
                 tokens[f"block{index}"] = x
+
+        q, k, v = _heads(last, x)
         if (name := f"block{len(blocks) + 1}") in layers:
-            tokens[name] = last(x)
-
-        attention = last.attn
-        qkv = F.linear(last.ln_1(x), attention.in_proj_weight, attention.in_proj_bias)
-        q, k, v = rearrange(qkv, "b n (x h d) -> x b h n d", x=3, h=attention.num_heads)
-
-        def merge(heads: Tensor) -> Tensor:
-            return attention.out_proj(rearrange(heads, "b h n d -> b n (h d)"))
-
+            tokens[name] = _finish(last, x, attend(q, k, v))
         if "values" in layers:
-            tokens["values"] = visual.ln_post(merge(v)) @ visual.proj
+            tokens["values"] = visual.ln_post(_merge(last, v)) @ visual.proj
         if "attended" in layers:
-            mixed = F.scaled_dot_product_attention(q, q, v)
-            tokens["attended"] = visual.ln_post(merge(mixed)) @ visual.proj
+            tokens["attended"] = visual.ln_post(_merge(last, attend(q, q, v))) @ visual.proj
         features = {
             name: rearrange(each[:, 1:], "b (h w) c -> b c h w", h=patches.shape[2])
             for name, each in tokens.items()
         }
         if "global" in layers:
             # The last block, for the class token alone.
-            whole = x[:, :1] + merge(F.scaled_dot_product_attention(q[:, :, :1], k, v))
-            whole = visual.ln_post(whole + last.mlp(last.ln_2(whole))) @ visual.proj
-            features["global"] = rearrange(whole, "b 1 c -> b c 1 1")
+            whole = _finish(last, x[:, :1], attend(q[:, :, :1], k, v))
+            features["global"] = rearrange(visual.ln_post(whole) @ visual.proj, "b 1 c -> b c 1 1")
         return features
 
     def _embed_patches(self, patches: Tensor) -> Tensor:

@@ -7,7 +7,9 @@ from typing import Any
 from einops import rearrange
 from torch import Tensor, nn
 
+from pgma.backbones.attention import own_attention
 from pgma.backbones.base import Layer
+from pgma.backbones.packed import pack_linears
 from pgma.backbones.timm_model import TimmModel
 from pgma.backbones.weights import HUB
 from pgma.registry import BACKBONES
@@ -28,7 +30,8 @@ class DinoV2(TimmModel):
         super().__init__(name=name, size=size, weights=weights, config=config)
 
     def build(self) -> nn.Module:
-        return self.create(img_size=self.size, dynamic_img_size=True, dynamic_img_pad=True)
+        net = self.create(img_size=self.size, dynamic_img_size=True, dynamic_img_pad=True)
+        return pack_linears(net)
 
     @cached_property
     def layers(self) -> dict[str, Layer]:
@@ -44,13 +47,14 @@ class DinoV2(TimmModel):
     def extract(self, images: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
         names = list(self.layers)
         indices = sorted({min(names.index(name), len(names) - 2) for name in layers})
-        outputs = self.net.forward_intermediates(
-            images,
-            indices=indices,
-            return_prefix_tokens=True,
-            norm=True,
-            stop_early=True,
-            intermediates_only=True,
-        )
+        with own_attention(images):
+            outputs = self.net.forward_intermediates(
+                images,
+                indices=indices,
+                return_prefix_tokens=True,
+                norm=True,
+                stop_early=True,
+                intermediates_only=True,
+            )
         features = {names[i]: patches for i, (patches, _) in zip(indices, outputs, strict=True)}
         return features | {"global": rearrange(outputs[-1][1][:, 0], "b c -> b c 1 1")}
