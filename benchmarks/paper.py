@@ -56,13 +56,8 @@ TRAINED: dict[str, dict[str, tuple[str, dict[str, Any], dict[str, Any], str]]] =
     },
 }
 # What makes the most of a few minutes on a CPU.
-SHORT = {
-    "pool": 2000,
-    "optimizer": "muon",
-    "learning_rate": 2e-3,
-    "schedule": "cosine",
-    "hold_out": 0,
-}
+SHORT = {"optimizer": "muon", "learning_rate": 2e-3, "schedule": "cosine", "hold_out": 0}
+POOL_A_STEP = 2
 MIX = [3, 1, 1]
 # Smaller objects fall between the 12 x 12 cells of the text prior, and teach timid masks.
 LEAST_COCO_AREA = 0.03
@@ -130,7 +125,7 @@ def main() -> None:
     sets = training_sets(given.voc, given.coco)
     common: dict[str, Any] = {"mix": MIX[: len(sets)]}
     if given.short:
-        common |= SHORT | {"steps": given.short, "cache": cache}
+        common |= SHORT | {"steps": given.short, "pool": POOL_A_STEP * given.short, "cache": cache}
     for title, (recipe, changes, settings, task) in TRAINED[given.experiment].items():
         suffix = "" if given.experiment == "train" else "-" + title.replace(" ", "-")
         models = {}

@@ -37,6 +37,7 @@ def test_a_run_begun_from_earlier_shipped_weights_resumes(hues, tmp_path):
     options = {"steps": 1, "batch_size": 1, "pool": 1, "shots": 1, "hold_out": 0}
     labels = dataclasses.replace(read_labelled(hues), texts={f"hue {i}": None for i in range(8)})
     old = pgma.load("fast")
+    old.recipe = dataclasses.replace(old.recipe, named_caution=3.0, unsure_lean=0.0)
     old.trained_on = [{"classes": ["an earlier run"]}]
     pgma.train(old, labels, tmp_path, **options)
     record = json.loads((tmp_path / "run.json").read_text())

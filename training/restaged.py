@@ -18,7 +18,7 @@ from pgma.data.labelled import Sample
 OBJECT, PATCH = 1, 2
 
 
-def _read(path: Path, grey: bool) -> Pixels:
+def read_square(path: Path, grey: bool) -> Pixels:
     photo = Image.open(path).convert("L" if grey else "RGB").convert("RGB")
     return np.asarray(photo.resize((SIDE, SIDE)), np.float32) / 255
 
@@ -33,7 +33,7 @@ def _patches(rng: np.random.Generator) -> NDArray[np.bool_]:
     return np.asarray(canvas)
 
 
-def _warp(bend: float, rng: np.random.Generator) -> Pixels:
+def random_warp(bend: float, rng: np.random.Generator) -> Pixels:
     """Where each pixel of a view comes from: (SIDE, SIDE, 2)."""
     places = np.stack(np.meshgrid(*[np.arange(SIDE) - SIDE / 2] * 2), axis=-1)
     linear = np.eye(2) * rng.uniform(0.75, 1.0) + rng.normal(0, 0.07, (2, 2))
@@ -47,7 +47,7 @@ def restage_family(
     """A few views of one photo, each with a label map of its class `name` and a made-up patch."""
     rng = np.random.default_rng([seed, 1])
     grey = rng.random() < 0.6
-    scene = _read(sample.image, grey)
+    scene = read_square(sample.image, grey)
     if grey and rng.random() < 0.3:
         scene = 1 - scene
     mask = Image.fromarray(sample.mask(name) == 1).resize((SIDE, SIDE))
@@ -63,10 +63,10 @@ def restage_family(
     bend, veil = rng.uniform(4, 14), rng.uniform(0, 0.5)
     views = []
     for _ in range(VIEWS):
-        warp = (_warp(bend, rng), None)
+        warp = (random_warp(bend, rng), None)
         pixels = cv2.remap(scene, *warp, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)  # type: ignore[call-overload]
         moved = cv2.remap(labels, *warp, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REFLECT)  # type: ignore[call-overload]
-        pixels += veil * (_read(photos[rng.integers(len(photos))], grey) - pixels)
+        pixels += veil * (read_square(photos[rng.integers(len(photos))], grey) - pixels)
         pixels = pixels.clip(0, 1) ** np.exp(rng.normal(0, 0.35)) * rng.uniform(0.8, 1.25)
         pixels = cv2.GaussianBlur(pixels, (0, 0), rng.uniform(0.3, 1.5))
         pixels += rng.normal(0, rng.uniform(0, 0.02), (SIDE, SIDE, 1))

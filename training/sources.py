@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from clustered import cluster
+from layered import layer_family
 from painted import paint_family
 from PIL import Image
 from restaged import loosen, restage_family
@@ -14,7 +15,7 @@ from pgma.data.formats.mask_files import MaskSample
 from pgma.data.labelled import LabelledSet
 
 FAMILIES = 140
-GENERATED = ("painted", "restaged", "backgrounds", "parts", "loose")
+GENERATED = ("painted", "restaged", "backgrounds", "parts", "loose", "layered")
 # An instance smaller than this share of its image is a few blurred cells, and teaches noise.
 LEAST_AREA = 0.003
 
@@ -37,6 +38,7 @@ def _generate(folder: Path, photos: list[LabelledSet], cache: pgma.FeatureCache)
             ("painted", paint_family(grounds, family), ["painted", "painted"]),
             # Named after its class, so that it leaves training with it.
             ("restaged", restage_family(scene, largest, grounds, family), [largest, "patch"]),
+            ("layered", layer_family(grounds, family), ["layered", "layered"]),
         ):
             names = {value: f"{x}/{family}.{value}" for value, x in enumerate(wholes, start=1)}
             for view, (image, labels) in enumerate(views):

@@ -9,7 +9,6 @@ from sources import read_sources
 
 import pgma
 from pgma.data import LabelledSet, coco20i, pascal5i
-from pgma.decoders.regional import EDGE_GAIN
 
 MIX = {
     "voc": 0.30,
@@ -20,10 +19,11 @@ MIX = {
     "backgrounds": 0.075,
     "parts": 0.075,
     "loose": 0.09,
+    "layered": 0.07,
 }
 SETTINGS = {
-    "base": {"pool": 10900, "steps": 5000},
-    "fast": {"pool": 8720, "steps": 4000},
+    "base": {"pool": 11600, "steps": 5000},
+    "fast": {"pool": 9280, "steps": 4000},
 }
 # The optimiser was chosen with a third of VOC's train images held out; a final run uses them all.
 COMMON = {
@@ -36,13 +36,13 @@ COMMON = {
 }
 # Both were chosen on fresh episodes of VOC's train images. Summed IoU is best a little below even
 # odds, and each caution is the least that keeps false alarms to 4% and 5%.
-MASK_LEAN = 0.5
+UNSURE_LEAN = 0.5
 NAMED_CAUTION = {"base": 0.4, "fast": 0.0}
 
 
 def calibrate(model: pgma.Model) -> pgma.Model:
-    model.get_parameter("decoder.fine_head.bias").data += MASK_LEAN / EDGE_GAIN
-    model.recipe = replace(model.recipe, named_caution=NAMED_CAUTION[model.name])
+    caution = NAMED_CAUTION[model.name]
+    model.recipe = replace(model.recipe, named_caution=caution, unsure_lean=UNSURE_LEAN)
     return model
 
 

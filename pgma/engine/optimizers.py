@@ -7,22 +7,24 @@ import torch
 from torch import Tensor, nn
 
 from pgma.engine.settings import Settings
+from pgma.hardware import multiplies_in_bf16
 
 
 def _orthogonalise(matrix: Tensor) -> Tensor:
     """The matrix with its singular values brought near one, by five Newton-Schulz steps."""
     tall = len(matrix) > matrix.shape[1]
     x = (matrix.T if tall else matrix) / (matrix.norm() + 1e-7)
+    x = x.bfloat16() if multiplies_in_bf16(x.device) else x
     for _ in range(5):
         gram = x @ x.T
-        x = 3.4445 * x + (2.0315 * gram @ gram - 4.7750 * gram) @ x
-    return x.T if tall else x
+        x = x.addmm(gram.addmm(gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445)
+    return (x.T if tall else x).to(matrix.dtype)
 
 
 class Muon(torch.optim.AdamW):
     """AdamW, but with orthogonalised momentum for weight matrices (Jordan et al., 2024).
 
-    torch's and timm's versions work in bf16, which is very slow on a CPU that lacks it.
+    torch's and timm's versions always work in bf16, which is very slow on a CPU that lacks it.
     """
 
     def __init__(self, parameters: Iterable[Tensor], **options: Any) -> None:

@@ -23,6 +23,7 @@ from pgma.errors import PgmaError
 from pgma.models import FeatureCache, Model
 from pgma.models.encoder import digest
 from pgma.models.factory import SHIPPED_BEFORE, is_shipped
+from pgma.models.recipe import Recipe
 from pgma.models.saving import load_model, read_weights
 from pgma.progress import progress_bar
 
@@ -82,12 +83,13 @@ def train(
     }
     labels = [[x.image.name, *sorted(x.classes)] for each in training for x in each.samples]
     start = model.fingerprint() if model.trained_on else digest(model.recipe.to_data())
-    earlier = model.trained_on
+    earlier, recipe = model.trained_on, model.recipe
     if out and (before := _shipped_before(model, RunFolder(out))):
-        start, earlier = before
+        start, earlier, recipe = before
     identity = {"model": start, "set of labels": digest(labels), "number of processes": count}
     folder = _claim(out, model.name, record | identity)
 
+    model.recipe = recipe
     given_with, model.trained_on = model.trained_on, [*earlier, record]
     try:
         with progress_bar(progress and rank == 0) as bar:
@@ -103,13 +105,17 @@ def train(
     return model
 
 
-def _shipped_before(model: Model, folder: RunFolder) -> tuple[str, list[dict[str, Any]]] | None:
-    """The fingerprint and history of this shipped model's old weights, if a run began with them."""
+def _shipped_before(
+    model: Model, folder: RunFolder
+) -> tuple[str, list[dict[str, Any]], Recipe] | None:
+    """The fingerprint, history and recipe of an earlier shipped model, if a run began with it."""
     start = folder.begun_from()
     if start is None or start not in SHIPPED_BEFORE.get(model.name, ()) or not is_shipped(model):
         return None
-    saved = load_model(folder.model).trained_on[:-1] if folder.model.exists() else None
-    return start, saved or model.trained_on
+    if not folder.model.exists():
+        return start, model.trained_on, model.recipe
+    saved = load_model(folder.model)
+    return start, saved.trained_on[:-1], saved.recipe
 
 
 def _claim(out: str | os.PathLike[str] | None, name: str, description: dict[str, Any]) -> RunFolder:

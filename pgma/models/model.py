@@ -224,8 +224,9 @@ class Model(nn.Module):
         """Assemble and decode. `values` holds the inputs, or a prompt's encoding in their place."""
         channels, extras = self.compute(plan.channels, values), self.compute(plan.extras, values)
         logits, presence = self.decode(channels, extras)
-        cautious = Text() in plan.leaves and Marks() in plan.leaves
-        return Decoded(logits, presence - self.recipe.named_caution * cautious)
+        if Text() in plan.leaves and Marks() in plan.leaves:
+            return Decoded(logits, presence - self.recipe.named_caution)
+        return Decoded(logits + self.recipe.unsure_lean, presence)
 
     def forward_alone(self, plan: Plan, values: Values) -> Decoded:
         """`forward` for a query that no other prompt shares, which can be compiled."""

@@ -24,6 +24,8 @@ class Recipe:
     - `least_name_recall`: a name is ignored if its text prior covers less of the examples' masks.
     - `named_caution`: taken off the presence logit when a target has both a name and examples,
       where the evidence is strong enough to trade few misses for many false alarms.
+    - `unsure_lean`: added to the mask's logits when a target lacks a name or examples. The less
+      sure a mask, the further below even odds its IoU is best.
     - `training`: defaults for `pgma.train`.
     """
 
@@ -40,11 +42,14 @@ class Recipe:
     max_zoom: int = 1
     least_name_recall: float = 0.0
     named_caution: float = 0.0
+    unsure_lean: float = 0.0
     training: Mapping[str, Any] = field(default_factory=dict)
 
     def to_data(self) -> dict[str, Any]:
         """The recipe as JSON data."""
         data = asdict(replace(self, pairs=())) | {"pairs": [each.to_data() for each in self.pairs]}
+        if not self.unsure_lean:
+            del data["unsure_lean"]  # Saved runs hold digests of recipes that lack it.
         return dict(json.loads(json.dumps(data, default=str)))
 
     @classmethod
