@@ -1,6 +1,7 @@
 """The PGMA-Net paper's experiments on PASCAL-5i."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import pgma
 from pgma.data import LabelledSet, coco20i, pascal5i
+from pgma.data.labelled import class_identity
 from pgma.tasks import Task
 
 TEXT, VISUAL = ["text"], ["text", "prototype"]
@@ -46,6 +48,7 @@ SCORED: dict[str, dict[str, dict[str, Any]]] = {
 TRAINED: dict[str, dict[str, tuple[str, dict[str, Any], dict[str, Any], str]]] = {
     "train": {"1 shot": ("pgma-rn50", {}, {}, "fss")},
     "zss": {"retrained for names": ("pgma-rn50", {}, {"tasks": {"zss": 1}}, "zss")},
+    "cross-domain": {"COCO to PASCAL": ("pgma-rn50", {}, {}, "fss")},
     "table7": {
         "as published": ("pgma-rn50", {}, {}, "fss"),
         "no channel drop": ("pgma-rn50", {}, {"tasks": {"fss": 1}}, "fss"),
@@ -104,10 +107,17 @@ def main() -> None:
     if given.voc is None:
         parser.error("this experiment needs the VOC2012 folder")
 
+    crossing = given.experiment == "cross-domain"
+    if crossing and given.coco is None:
+        parser.error("this experiment needs --coco")
+
     cache = pgma.FeatureCache(given.cache)
     every = pascal5i(given.voc, given.split, masks=given.masks)
-    unseen = {fold: [x for x in every.classes if every.folds[x] == fold] for fold in given.folds}
-    scored = every.only(name for names in unseen.values() for name in names)
+    folded = coco20i(given.coco, "val") if crossing else every
+    unseen = {fold: [x for x in folded.classes if folded.folds[x] == fold] for fold in given.folds}
+    fold_of = {class_identity(name): fold for fold, names in unseen.items() for name in names}
+    folds = {x: fold_of[class_identity(x)] for x in every.classes if class_identity(x) in fold_of}
+    scored = replace(every.only(folds), folds=folds)
 
     def show(title: str, models: dict[int, pgma.Model], **options: Any) -> None:
         report = pgma.evaluate(models, scored, episodes=given.episodes, cache=cache, **options)
@@ -123,7 +133,9 @@ def main() -> None:
         return None
 
     sets = training_sets(given.voc, given.coco)
-    common: dict[str, Any] = {"mix": MIX[: len(sets)]}
+    first = 1 if crossing else 0
+    sets, mix = sets[first:], MIX[first : len(sets)]
+    common: dict[str, Any] = {"mix": mix}
     if given.short:
         common |= SHORT | {"steps": given.short, "pool": POOL_A_STEP * given.short, "cache": cache}
     for title, (recipe, changes, settings, task) in TRAINED[given.experiment].items():
