@@ -82,3 +82,17 @@ def test_own_attention_gives_pytorchs_result(options):
     with own_attention(q):
         own = F.scaled_dot_product_attention(q, k + 5, v, **options)
     assert (own - exact).norm() < 0.05 * exact.norm()
+
+
+def test_bf16_gives_the_shipped_decoder_the_gradients_of_fp32():
+    model = tiny.model("base")
+    channels = [torch.rand(4, each.width, 32, 32) for each in model.channels]
+    extras = [torch.rand(4, 59, 32, 32), torch.rand(4, 6, 32, 32)]
+
+    def gradients(precision):
+        logits, _ = model.place("cpu", precision).decode(channels, extras)
+        weights = [each.near.weight for each in model.decoder.rounds]
+        return torch.autograd.grad(logits.square().mean(), weights)
+
+    for rounded, exact in zip(gradients("bf16"), gradients("fp32"), strict=True):
+        assert (rounded - exact).norm() < 0.2 * exact.norm()

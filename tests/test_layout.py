@@ -6,7 +6,7 @@ import pgma
 PACKAGE = Path(pgma.__file__).parent
 # Each may import itself and the groups before its own.
 ORDER = [
-    {"errors", "files", "limits", "maps", "processes", "progress"},
+    {"errors", "files", "hardware", "limits", "maps", "processes", "progress"},
     {"registry"},
     {"needs"},
     {"backbones", "priors", "affinities", "assemble", "decoders"},

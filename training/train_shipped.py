@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from sources import read_sources
 
 import pgma
@@ -50,6 +51,7 @@ def train_shipped(
     name: str, sources: dict[str, LabelledSet], work: Path, out: Path, **options: Any
 ) -> pgma.Model:
     settings: dict[str, Any] = COMMON | SETTINGS[name] | {"mix": [MIX[each] for each in sources]}
+    torch.manual_seed(0)
     return pgma.train(
         pgma.build(name),
         list(sources.values()),

@@ -93,7 +93,9 @@ class _Round(nn.Module):
         closeness = (likeness * picked.softmax(dim=-1)).sum(dim=-1).mT * 4 - 1
         context = summary[:, None].expand(-1, own.shape[1], -1)
         told = self.region(torch.cat([own, kin, closeness, context, regions.traits], dim=-1))
-        near = self.near(normed.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        # In bf16 on a CPU, torch 2.14 gives this dilated kernel a gradient of stray memory.
+        with torch.autocast(x.device.type, enabled=False):
+            near = self.near(normed.float().permute(0, 3, 1, 2)).permute(0, 2, 3, 1).to(x.dtype)
         return x + self.update(normed + near + (regions.members @ told).view_as(x)), summary
 
 
