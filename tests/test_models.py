@@ -111,6 +111,17 @@ def test_dropped_channels_are_not_computed_and_equal_zeros():
     )
 
 
+@pytest.mark.parametrize(("text", "shots", "lean"), [("red", 1, 0), (None, 1, 2), ("red", 0, 2)])
+def test_a_mask_leans_only_without_a_name_or_examples(text, shots, lean):
+    def logits(given):
+        model = tiny.model("base", unsure_lean=given)
+        model.decoder.presence[-1].bias.data.fill_(20)
+        result = model.prompt(Target(text, [tiny.example()] * shots), zoom=1)(QUERY)
+        return torch.tensor(result.probabilities).logit()
+
+    assert (logits(2) - logits(0)).median() == pytest.approx(lean, abs=0.01)
+
+
 def test_a_pair_can_carry_on_another():
     first = Pair("mask", "cross")
     backbones = {"visual": tiny.backbone("dinov2")}

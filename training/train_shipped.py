@@ -35,10 +35,10 @@ COMMON = {
     "near_misses": 0.5,
     "hold_out": 0,
 }
-# Both were chosen on fresh episodes of VOC's train images. Summed IoU is best a little below even
-# odds, and each caution is the least that keeps false alarms to 4% and 5%.
+# Both were chosen on fresh episodes of VOC's train images. Each caution keeps false alarms there
+# a point under the aim of 4% and 5%, since the model has seen those images.
 UNSURE_LEAN = 0.5
-NAMED_CAUTION = {"base": 0.4, "fast": 0.0}
+NAMED_CAUTION = {"base": 0.3, "fast": 0.0}
 
 
 def calibrate(model: pgma.Model) -> pgma.Model:
