@@ -10,6 +10,7 @@ from sources import read_sources
 
 import pgma
 from pgma.data import LabelledSet, coco20i, pascal5i
+from pgma.decoders.regional import EDGE_GAIN
 
 MIX = {
     "voc": 0.30,
@@ -35,13 +36,15 @@ COMMON = {
     "near_misses": 0.5,
     "hold_out": 0,
 }
-# Both were chosen on fresh episodes of VOC's train images. Each caution keeps false alarms there
-# a point under the aim of 4% and 5%, since the model has seen those images.
-UNSURE_LEAN = 0.5
-NAMED_CAUTION = {"base": 0.3, "fast": 0.0}
+# All were chosen on fresh episodes of VOC's train images. Summed IoU is best a little below even
+# odds, for classes left out of training too. Each caution keeps false alarms there a point under
+# the aim of 4% and 5%, since the model has seen those images.
+MASK_LEAN = UNSURE_LEAN = 0.25
+NAMED_CAUTION = {"base": 0.3, "fast": 0.4}
 
 
 def calibrate(model: pgma.Model) -> pgma.Model:
+    model.get_parameter("decoder.fine_head.bias").data += MASK_LEAN / EDGE_GAIN
     caution = NAMED_CAUTION[model.name]
     model.recipe = replace(model.recipe, named_caution=caution, unsure_lean=UNSURE_LEAN)
     return model
