@@ -75,6 +75,9 @@ def table4() -> None:
             return model.prompt(pgma.Target("dog", [example(next(stream))]))(next(stream)).labels
 
         taken = seconds(episode, 4)
+        # The counter does not know the packed operators of bf16.
+        model.place(model.device, "fp32")
+        episode()
         with FlopCounterMode(display=False) as counter, torch.no_grad():
             episode()
         size = sum(each.numel() for each in model.parameters()) / 1e6
