@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from painted import SIDE, VIEWS, Pixels, outline
 from PIL import Image
-from restaged import random_warp, read_square
+from restaged import random_warp, read_square, warped
 
 REGIONS = 2
 
@@ -68,14 +68,7 @@ def layer_family(photos: Sequence[Path], seed: int) -> list[tuple[Image.Image, N
     for _ in range(VIEWS):
         warp = random_warp(bend, rng)
         slipped = warp + rng.normal(0, 12, 2).astype(np.float32)
-        own, over, moved = (
-            cv2.remap(layer, where, None, how, borderMode=cv2.BORDER_REFLECT)  # type: ignore[call-overload]
-            for layer, where, how in (
-                (density, warp, cv2.INTER_LINEAR),
-                (bands, slipped, cv2.INTER_LINEAR),
-                (labels, warp, cv2.INTER_NEAREST),
-            )
-        )
+        own, over, moved = warped(density, warp), warped(bands, slipped), warped(labels, warp)
         light = own * np.exp(-strength * over) + rng.normal(0, rng.uniform(0, 0.012), own.shape)
         light = (1 - light if dark else light).clip(0, 1) ** np.exp(rng.normal(0, 0.35))
         pixels = light[..., None].repeat(3, axis=-1) * tint * 255

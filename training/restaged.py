@@ -6,6 +6,7 @@ edge. These teach the decoder to trust a close match with the example over the q
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -41,6 +42,12 @@ def random_warp(bend: float, rng: np.random.Generator) -> Pixels:
     return (places @ linear + SIDE / 2 + rng.normal(0, 15, 2) + field).astype(np.float32)
 
 
+def warped(layer: NDArray[Any], warp: Pixels) -> NDArray[Any]:
+    """Pixels, or a label map of bytes, as a view sees them."""
+    how = cv2.INTER_NEAREST if layer.dtype == np.uint8 else cv2.INTER_LINEAR
+    return cv2.remap(layer, warp, None, how, borderMode=cv2.BORDER_REFLECT)  # type: ignore[call-overload]
+
+
 def restage_family(
     sample: Sample, name: str, photos: Sequence[Path], seed: int
 ) -> list[tuple[Image.Image, NDArray[np.uint8]]]:
@@ -63,9 +70,8 @@ def restage_family(
     bend, veil = rng.uniform(4, 14), rng.uniform(0, 0.5)
     views = []
     for _ in range(VIEWS):
-        warp = (random_warp(bend, rng), None)
-        pixels = cv2.remap(scene, *warp, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)  # type: ignore[call-overload]
-        moved = cv2.remap(labels, *warp, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REFLECT)  # type: ignore[call-overload]
+        warp = random_warp(bend, rng)
+        pixels, moved = warped(scene, warp), warped(labels, warp)
         pixels += veil * (read_square(photos[rng.integers(len(photos))], grey) - pixels)
         pixels = pixels.clip(0, 1) ** np.exp(rng.normal(0, 0.35)) * rng.uniform(0.8, 1.25)
         pixels = cv2.GaussianBlur(pixels, (0, 0), rng.uniform(0.3, 1.5))

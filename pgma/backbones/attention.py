@@ -33,9 +33,9 @@ class _OwnAttention(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        if func is F.scaled_dot_product_attention and len(args) == 3:
-            plain = not any(isinstance(each, Tensor) or each for each in kwargs.values())
-            return attend(*args) if plain else func(*args, **kwargs)
+        is_attention = func is F.scaled_dot_product_attention and len(args) == 3
+        if is_attention and not any(isinstance(each, Tensor) or each for each in kwargs.values()):
+            return attend(*args)
         return func(*args, **kwargs)
 
 
