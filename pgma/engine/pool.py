@@ -1,6 +1,7 @@
 """Training on a fixed pool of episodes, whose frozen work is done once."""
 
 import ast
+import functools
 import hashlib
 import inspect
 import random
@@ -18,7 +19,7 @@ from pgma.data.episodes import seeded
 from pgma.data.labelled import Sample
 from pgma.data.pictures import Picture
 from pgma.engine.feeds import ANY_KIND, Feed, Inputs
-from pgma.engine.lessons import Use, load
+from pgma.engine.lessons import Lesson, Use, load
 from pgma.errors import PgmaError
 from pgma.maps import resize
 from pgma.models.cache import FeatureCache
@@ -62,6 +63,7 @@ class PooledFeed(Feed):
         self.pool.sort(key=lambda entry: entry[0].episode.query.image)
         self._last_query: tuple[str, Values] = ("", {})
         self._digests: dict[tuple[Sample, str], str] = {}
+        self._key = functools.cache(lambda image: Picture(image).key)
         self._frozen: dict[Evidence, dict[str, Node]] = {}
 
     def prepare(self, bar: Progress) -> None:
@@ -85,7 +87,7 @@ class PooledFeed(Feed):
 
     def _digest(self, sample: Sample, name: str) -> str:
         if (sample, name) not in self._digests:
-            content = Picture(sample.image).key.encode() + sample.mask(name).tobytes()
+            content = self._key(sample.image).encode() + sample.mask(name).tobytes()
             self._digests[sample, name] = hashlib.sha256(content).hexdigest()
         return self._digests[sample, name]
 
@@ -114,18 +116,31 @@ class PooledFeed(Feed):
         samples = (episode.query, *(episode.supports if has.kinds else ()))
         images = [self._digest(each, episode.name) for each in samples]
         key = digest([images, lesson.text if has.text else None, min(has.kinds, default=None)])
-        if (found := self.cache.get(self.filed_as, key, [*nodes, "truth"])) is None:
-            loaded = load(lesson, Use(has), None)
-            values = self.frozen_inputs(self.plan(Use(has)), [loaded])
-            if self._last_query[0] == loaded.query.key:
-                values.update(self._last_query[1])
-            outputs = self.model.compute(nodes.values(), values)
-            self._last_query = (loaded.query.key, query_side(values))
-            found = {n: _cast(x[0], torch.float16) for n, x in zip(nodes, outputs, strict=True)}
-            side = max(values[node].shape[-1] for node in frozen.values())
-            truth = resize(loaded.truth, (max(side, 64),) * 2).half()
-            found = self.cache.put(self.filed_as, key, found | {"truth": truth})
-        return found
+        # What the query alone decides is most of the bulk, and is kept once for all its episodes.
+        shared = [name for name, node in nodes.items() if not node.sees_prompt]
+        files = {key: [*(name for name in nodes if name not in shared), "truth"]}
+        if shared:
+            query = [self._key(episode.query.image), has.text, bool(has.kinds), shared]
+            files[digest(query)] = shared
+        kept = {file: self.cache.get(self.filed_as, file, names) for file, names in files.items()}
+        found = self._assemble(lesson, has, nodes, frozen) if None in kept.values() else {}
+        row: Row = {}
+        for file, names in files.items():
+            row |= kept[file] or self.cache.put(self.filed_as, file, {n: found[n] for n in names})
+        return row
+
+    def _assemble(
+        self, lesson: Lesson, has: Evidence, nodes: dict[str, Node], frozen: dict[str, Node]
+    ) -> Row:
+        loaded = load(lesson, Use(has), None)
+        values = self.frozen_inputs(self.plan(Use(has)), [loaded])
+        if self._last_query[0] == loaded.query.key:
+            values.update(self._last_query[1])
+        outputs = self.model.compute(nodes.values(), values)
+        self._last_query = (loaded.query.key, query_side(values))
+        found = {n: _cast(x[0], torch.float16) for n, x in zip(nodes, outputs, strict=True)}
+        side = max(values[node].shape[-1] for node in frozen.values())
+        return found | {"truth": resize(loaded.truth, (max(side, 64),) * 2).half()}
 
     def _finished(self, indices: Sequence[int], has: Evidence) -> list[Row]:
         """Some episodes' channels, extras and truth, through the parts that learn."""
