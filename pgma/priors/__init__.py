@@ -12,6 +12,8 @@ from pgma.priors.prior_mask import PriorMask
 from pgma.priors.prototype import PrototypePrior
 from pgma.priors.ridge import RidgePrior
 from pgma.priors.shape import ShapePrior
+from pgma.priors.shared_meaning import SharedMeaningPrior
+from pgma.priors.shared_words import SharedWordsPrior
 from pgma.priors.text import SupportTextPrior, TextPrior
 from pgma.priors.text_agreement import TextAgreementPrior
 from pgma.priors.text_cosine import TextCosinePrior
@@ -30,6 +32,8 @@ __all__ = [
     "PrototypePrior",
     "RidgePrior",
     "ShapePrior",
+    "SharedMeaningPrior",
+    "SharedWordsPrior",
     "SupportTextPrior",
     "TextAgreementPrior",
     "TextCosinePrior",

@@ -1,12 +1,12 @@
 """A text prior that follows the visual backbone's objects."""
 
 import torch
-from einops import rearrange
 from torch import Tensor
 
-from pgma.maps import minmax, resize, unit_vectors
-from pgma.needs import Output, Query, Step, Text, Words
+from pgma.maps import minmax
+from pgma.needs import Step, Text, Words
 from pgma.priors.base import Prior
+from pgma.priors.smoothing import TEMPERATURE, smooth_query
 from pgma.priors.vocabulary import VOCABULARY, target_probability, with_rivals, word_cosines
 from pgma.registry import PRIORS
 
@@ -24,24 +24,17 @@ class GuidedTextPrior(Prior):
         *,
         layer: str,
         features: str = "text.values",
-        temperature: float = 0.13,
+        temperature: float = TEMPERATURE,
         centring: float = 0.4,
         detailed: bool = False,
     ) -> None:
         super().__init__()
-        self.temperature, self.centring = temperature, centring
+        self.centring = centring
         self.width = 4 if detailed else 1
         self.needs = (
-            Step(self.smooth, Query(features), Output("affinity", "self", layer=layer)),
+            smooth_query(features, layer, temperature),
             Step(with_rivals, Text(), Words(VOCABULARY)),
         )
-
-    def smooth(self, features: Tensor, affinity: Tensor) -> Tensor:
-        """Text-aligned vectors on the affinity's grid: (B, h, w, C)."""
-        weights = (affinity.flatten(3) / self.temperature).softmax(dim=-1)
-        vectors = unit_vectors(resize(features, affinity.shape[-2:]))
-        mixed = weights.flatten(1, 2) @ rearrange(vectors, "b h w c -> b (h w) c")
-        return mixed.float().unflatten(1, affinity.shape[1:3])
 
     def forward(self, vectors: Tensor, classes: Tensor) -> Tensor:
         cosines = word_cosines(vectors, classes)
