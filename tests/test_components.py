@@ -12,6 +12,7 @@ from pgma import PgmaError, registry, testing
 from pgma.affinities import CrossAffinity
 from pgma.assemble import GAU
 from pgma.backbones import TextBackbone
+from pgma.decoders.regional import find_borders
 from pgma.maps import masked_mean, unit_vectors
 from pgma.needs import Mask, Query
 from pgma.priors import Prior, PriorMask, PrototypePrior, TextCosinePrior, VisualPrior
@@ -25,6 +26,7 @@ LAYER_OPTIONS = {
     "regions": "first",
     "guide": "second",
 }
+OUTLINING = {"borders": ["first", "second"], "outlines": "first", "dropout": 0.1}
 
 
 @pytest.mark.parametrize(("kind", "name"), [(k, name) for k in KINDS for name in k.names()])
@@ -42,6 +44,7 @@ def test_contract(kind, name):
         ("cross", {"masked": True}),
         ("guided_text", {"detailed": True}),
         ("ridge", {"unit": False, "balance": 1.0}),
+        ("regional", {"regions": "first", "guide": "second", "cases": 8} | OUTLINING),
     ],
 )
 def test_contract_with_options(name, options):
@@ -112,6 +115,14 @@ def test_prior_mask_equals_the_visual_prior():
     plain = VisualPrior(layer="x")(CrossAffinity(layer="x")(query, unit_vectors(support)), mask)
     quick = PriorMask(layer="x")(query, marked_vectors(support, mask), mask)
     assert torch.allclose(plain, quick, atol=1e-4)
+
+
+def test_borders_lie_where_neighbours_differ():
+    features = torch.zeros(1, 2, 3, 4)
+    features[:, 0, :, :2] = features[:, 1, :, 2:] = 1
+    ((down, across),) = find_borders(features)
+    assert not down.any()
+    assert across.tolist() == [[0, 1, 1, 0]] * 3
 
 
 def test_components_are_plain_modules_with_gradients():

@@ -11,7 +11,9 @@ import tiny
 
 import pgma
 from pgma.data import read_labelled
+from pgma.models.encoder import digest
 from pgma.models.factory import SHIPPED_BEFORE
+from pgma.models.recipes import RECIPES, first_design
 
 VERSIONS = sorted((Path(__file__).parent / "released").iterdir())
 QUERY = tiny.scene(9)[0]
@@ -33,16 +35,21 @@ def test_model_prompt_and_run(folder, hues, tmp_path):
     assert np.abs(result.probabilities[0, ::6, ::6] - expected).mean() < 0.01
 
 
-def test_a_run_begun_from_earlier_shipped_weights_resumes(hues, tmp_path):
+@pytest.mark.parametrize("name", SHIPPED_BEFORE)
+def test_a_run_begun_from_earlier_shipped_weights_resumes(name, hues, tmp_path):
     options = {"steps": 1, "batch_size": 1, "pool": 1, "shots": 1, "hold_out": 0}
     labels = dataclasses.replace(read_labelled(hues), texts={f"hue {i}": None for i in range(8)})
-    old = pgma.load("fast")
-    old.recipe = dataclasses.replace(old.recipe, named_caution=3.0, unsure_lean=0.0)
+    old = pgma.Model(dataclasses.replace(first_design(RECIPES[name]), named_caution=3.0)).place()
     old.trained_on = [{"classes": ["an earlier run"]}]
     pgma.train(old, labels, tmp_path, **options)
     record = json.loads((tmp_path / "run.json").read_text())
-    (tmp_path / "run.json").write_text(json.dumps(record | {"model": SHIPPED_BEFORE["fast"][0]}))
-    resumed = pgma.train(pgma.load("fast"), labels, tmp_path, **options)
+    (tmp_path / "run.json").write_text(json.dumps(record | {"model": SHIPPED_BEFORE[name][0]}))
+    resumed = pgma.train(pgma.load(name), labels, tmp_path, **options)
     assert (resumed.fingerprint(), resumed.trained_on) == (old.fingerprint(), old.trained_on)
     with pytest.raises(pgma.PgmaError, match="another model"):
         pgma.train(resumed, labels, tmp_path, **options)
+
+
+def test_recipes_have_the_digests_that_released_runs_hold():
+    assert digest(first_design(RECIPES["base"]).to_data()) == "1915a8e6231e4dfd"
+    assert digest(RECIPES["fast"].to_data()) == "956c4c503fe77619"

@@ -1,5 +1,6 @@
 import json
 import random
+import shutil
 
 import pytest
 import tiny
@@ -15,6 +16,7 @@ from pgma.engine.pool import PooledFeed
 from pgma.engine.settings import Settings
 from pgma.models import RECIPES
 from pgma.models.graph import Kind
+from pgma.models.recipes import first_design
 from pgma.tasks import Task
 
 QUICK = {"steps": 4, "batch_size": 2, "validations": 2, "validation_episodes": 2, "hold_out": 0}
@@ -78,7 +80,30 @@ def test_a_killed_run_resumes_to_the_same_weights(name, hues, tmp_path):
     assert (tmp_path / "cut" / "curves.png").exists()
 
 
-@pytest.mark.parametrize("name", ["pgma-rn50", "protoformer-rn50"])
+@pytest.mark.parametrize("has_model", [True, False])
+def test_a_run_of_the_first_design_of_base_resumes(has_model, hues, tmp_path):
+    def first():
+        recipe = first_design(tiny.model("base").recipe)
+        return tiny.model("base", pairs=recipe.pairs, decoder=recipe.decoder)
+
+    options = QUICK | {"pool": 4}
+    with pytest.raises(KeyboardInterrupt):
+        pgma.train(first(), hues, tmp_path / "cut", hooks=[Kill(3)], **options)
+    whole = pgma.train(
+        first(), hues, shutil.copytree(tmp_path / "cut", tmp_path / "all"), **options
+    )
+    if not has_model:
+        (tmp_path / "cut" / "model.safetensors").unlink()
+    today = tiny.model("base")
+    before = today.fingerprint()
+    with pytest.raises(PgmaError, match="another seed"):
+        pgma.train(today, hues, tmp_path / "cut", **options, seed=1)
+    assert today.fingerprint() == before != whole.fingerprint()
+    assert pgma.train(today, hues, tmp_path / "cut", hooks=[Kill(0)], **options) is today
+    assert today.fingerprint() == whole.fingerprint()
+
+
+@pytest.mark.parametrize("name", ["base", "pgma-rn50", "protoformer-rn50"])
 def test_a_pool_gives_the_inputs_and_gradients_of_fresh_episodes(name, hues):
     model = tiny.model(name)
     settings = Settings.of(model.recipe.training, {"pool": 4, "augment": False, "shots": [1, 2]})
@@ -96,7 +121,9 @@ def test_a_pool_gives_the_inputs_and_gradients_of_fresh_episodes(name, hues):
                 assert got.requires_grad == own.requires_grad
 
 
-@pytest.mark.parametrize(("name", "flips"), [("pgma-rn50", True), ("protoformer-rn50", False)])
+@pytest.mark.parametrize(
+    ("name", "flips"), [("fast", True), ("base", False), ("protoformer-rn50", False)]
+)
 def test_a_pool_flips_only_what_is_a_map(name, flips, hues):
     curriculum = Curriculum(tiny.model(name), [read_labelled(hues)], Settings(pool=1))
     feed = PooledFeed(curriculum, 1, 0, None, ())

@@ -24,7 +24,7 @@ MIX = {
     "layered": 0.07,
 }
 SETTINGS = {
-    "base": {"pool": 11600, "steps": 5000},
+    "base": {"pool": 11600, "steps": 3500},
     "fast": {"pool": 9280, "steps": 4000},
 }
 # The optimiser was chosen with a third of VOC's train images held out; a final run uses them all.
@@ -40,7 +40,7 @@ COMMON = {
 # odds, for classes left out of training too. Each caution keeps false alarms there a point under
 # the aim of 4% and 5%, since the model has seen those images.
 MASK_LEAN = UNSURE_LEAN = 0.25
-NAMED_CAUTION = {"base": 0.3, "fast": 0.4}
+NAMED_CAUTION = {"base": 0.7, "fast": 0.4}
 
 
 def calibrate(model: pgma.Model) -> pgma.Model:

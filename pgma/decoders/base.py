@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -52,4 +52,4 @@ class Decoder(Component):
     `mirrors` says that all its `needs` are (B, C, h, w) maps of the query, which training may flip.
     """
 
-    mirrors: ClassVar[bool] = False
+    mirrors: bool = False

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from pgma.decoders.base import Channel, Channels, Decoded, Decoder, LayerShapes
 from pgma.decoders.blocks import Residual
 from pgma.decoders.mixer import ChannelMixer
+from pgma.decoders.outline import Outliner
 from pgma.maps import minmax, resize, unit_vectors
 from pgma.needs import Query, Step
 from pgma.registry import DECODERS
@@ -19,6 +20,7 @@ SEEDS_A_SIDE = (3, 7)
 CLUSTER_TEMPERATURE = 0.04
 GUIDE_WIDTH = 6
 EDGE_GAIN = 4
+BORDER_GAIN = 2
 
 
 def find_regions(features: Tensor, whole: Tensor) -> Tensor:
@@ -61,6 +63,19 @@ class _Regions(NamedTuple):
 def colours(pixels: Tensor) -> Tensor:
     """The maps that guide the edges."""
     return pixels[:, :GUIDE_WIDTH].float()
+
+
+def find_borders(*layers: Tensor) -> Tensor:
+    """How unlike its neighbours each position is, down and across: (B, 2 x layers, h, w)."""
+    maps = []
+    for features in layers:
+        vectors = unit_vectors(features).float()
+        for axis in (1, 2):
+            rows = vectors.movedim(axis, 1)
+            steps = 1 - (rows[:, 1:] * rows[:, :-1]).sum(dim=-1)
+            both = F.pad(steps, (0, 0, 1, 0)) + F.pad(steps, (0, 0, 0, 1))
+            maps.append(both.movedim(1, axis))
+    return torch.stack(maps, dim=1)
 
 
 def _mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:
@@ -115,12 +130,13 @@ def _colour_evidence(probability: Tensor, guide: Tensor) -> Tensor:
 class RegionalDecoder(Decoder):
     """Weighs the channels region by region, then fits the edges to the image's pixels.
 
-    It sees no feature that could name a class: `regions` is only clustered and compared
-    with `whole`, the class token, and `guide` is a
-    layer of the `pixels` backbone. It judges presence apart from the mask.
-    """
+    It sees no feature that could name a class. `regions` is only clustered and compared with
+    `whole`, the class token; the `borders` layers, on that grid, are only compared between
+    neighbours; `guide` is a layer of the `pixels` backbone; and `outlines` is a middle layer that
+    only the edge stage reads. It judges presence apart from the mask.
 
-    mirrors = True
+    `dropout` is the share of the channels' maps that training hides from the regions.
+    """
 
     def __init__(
         self,
@@ -130,15 +146,24 @@ class RegionalDecoder(Decoder):
         regions: str,
         whole: str = "global",
         guide: str,
+        outlines: str | None = None,
+        borders: Sequence[str] = (),
+        dropout: float = 0.0,
         width: int = 48,
         rounds: int = 3,
         fine_width: int = 16,
     ) -> None:
         super().__init__()
         self.needs = (Step(find_regions, Query(regions), Query(whole)), Step(colours, Query(guide)))
+        self.needs += (Step(find_borders, *map(Query, borders)),) if borders else ()
+        self.needs += (Query(outlines),) if outlines else ()
+        # A flipped patch's features would still describe its quarters the old way round.
+        self.mirrors = not outlines
+        self.dropout = dropout
+        self.reads_borders = bool(borders)
         indexed = dict(enumerate(channels))
         self.coarse_mixer = ChannelMixer(indexed, width)
-        self.saliency = nn.Conv2d(2, width, 1, bias=False)
+        self.saliency = nn.Conv2d(2 + 2 * len(borders), width, 1, bias=False)
         self.rounds = nn.ModuleList(_Round(width, 2**index) for index in range(rounds))
         self.coarse_head = nn.Linear(width, 1 + fine_width)
         self.presence = _mlp(2 * width * rounds + width + 1, width, 1)
@@ -149,11 +174,13 @@ class RegionalDecoder(Decoder):
         self.fine = Residual(nn.ReLU(), gated)
         self.fine_head = nn.Conv2d(fine_width, 1, 1)
         nn.init.zeros_(self.fine_head.weight)
+        self.outliner = Outliner(shapes(outlines)[0], fine_width) if outlines else None
 
-    def forward(self, channels: Channels, cosines: Tensor, guide: Tensor) -> Decoded:
-        saliency = torch.cat([cosines[:, :1] * 2, minmax(cosines[:, :1]) - 0.5], dim=1)
-        x = 3 * self.coarse_mixer(channels, cosines.shape[-2:]) + self.saliency(saliency)
-        x = x.permute(0, 2, 3, 1)
+    def forward(self, channels: Channels, cosines: Tensor, guide: Tensor, *more: Tensor) -> Decoded:
+        borders = [more[0] * BORDER_GAIN] if self.reads_borders else []
+        saliency = torch.cat([cosines[:, :1] * 2, minmax(cosines[:, :1]) - 0.5, *borders], dim=1)
+        x = 3 * self.coarse_mixer(self._thinned(channels), cosines.shape[-2:])
+        x = (x + self.saliency(saliency)).permute(0, 2, 3, 1)
         regions = _Regions.of(cosines[:, 1:])
         summaries = []
         for each in self.rounds:
@@ -170,16 +197,30 @@ class RegionalDecoder(Decoder):
         # Edges cost most and are learnt soonest, so training refines only part of a batch.
         count = max(logits.shape[0] // 4, 1) if self.training else logits.shape[0]
         some = [None if maps is None else maps[:count] for maps in channels]
-        refined = logits[:count] + self._edges(some, coarse[:count], guide[:count])
+        features = more[-1][:count] if self.outliner else None
+        refined = logits[:count] + self._edges(some, coarse[:count], guide[:count], features)
         return Decoded(
             (torch.cat([refined, logits[count:]]) if self.training else refined)[:, 0], presence
         )
 
-    def _edges(self, channels: Channels, coarse: Tensor, guide: Tensor) -> Tensor:
+    def _thinned(self, channels: Channels) -> Channels:
+        if not (self.training and self.dropout):
+            return channels
+        # Not scaled up as dropout usually is, since a map's absolute value has a meaning.
+        return [
+            None if x is None else x * (torch.rand_like(x[:, :, :1, :1]) > self.dropout)
+            for x in channels
+        ]
+
+    def _edges(
+        self, channels: Channels, coarse: Tensor, guide: Tensor, features: Tensor | None
+    ) -> Tensor:
         grid = guide.shape[-2:]
         probability = torch.sigmoid(coarse[:, :1].detach().float())
         evidence = _colour_evidence(probability, guide[:, :3])
         inputs = torch.cat([guide, evidence, resize(probability, grid) * 2 - 1], dim=1)
         x = self.fine_inputs(inputs.contiguous(memory_format=torch.channels_last))
         x = x + self.fine_mixer(channels, grid) + resize(coarse[:, 1:], grid)
+        if self.outliner:
+            x = x + self.outliner(x, coarse[:, :1].detach(), features)
         return EDGE_GAIN * self.fine_head(self.fine(x).relu())

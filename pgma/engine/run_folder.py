@@ -45,6 +45,11 @@ class RunFolder:
         """The fingerprint of the model that the run here began with."""
         return json.loads(self.record.read_text())["model"] if self.record.exists() else None
 
+    def weight_names(self) -> set[str]:
+        """The names of the model's weights in the checkpoint."""
+        _, tensors = read_archive(self.checkpoint, "checkpoint", FORMAT_VERSION)
+        return {name.removeprefix("model/") for name in tensors if name.startswith("model/")}
+
     def claim(self, description: Mapping[str, Any]) -> None:
         """Begin a run here, or check that the run already here is this same one."""
         wanted = json.loads(json.dumps({"version": FORMAT_VERSION, **description}))

@@ -13,6 +13,7 @@ from pgma import processes
 from pgma.data.episodes import seeded, usable_classes
 from pgma.data.labelled import LabelledSet, class_identity
 from pgma.data.sources import as_labelled
+from pgma.engine.earlier_runs import as_begun
 from pgma.engine.evaluation import evaluate
 from pgma.engine.feeds import Feed
 from pgma.engine.lessons import Curriculum
@@ -22,9 +23,7 @@ from pgma.engine.settings import Settings
 from pgma.errors import PgmaError
 from pgma.models import FeatureCache, Model
 from pgma.models.encoder import digest
-from pgma.models.factory import SHIPPED_BEFORE, is_shipped
-from pgma.models.recipe import Recipe
-from pgma.models.saving import load_model, read_weights
+from pgma.models.saving import read_weights
 from pgma.progress import progress_bar
 
 Data = LabelledSet | str | os.PathLike[str]
@@ -54,6 +53,8 @@ def train(
 
     if not model.learns:
         raise PgmaError(f"{model.name} has nothing to train: use a decoder with parameters.")
+    given_model = model
+    model, start = as_begun(model, RunFolder(out) if out else None)
     # What an added part learns from may be whole affinities, too large to keep unasked.
     defaults = {**model.recipe.training, **({} if only_decoder_learns(model) else {"pool": None})}
     chosen = Settings.of(defaults, settings)
@@ -82,15 +83,10 @@ def train(
         "settings": asdict(replace(chosen, steps=steps)),
     }
     labels = [[x.image.name, *sorted(x.classes)] for each in training for x in each.samples]
-    start = model.fingerprint() if model.trained_on else digest(model.recipe.to_data())
-    earlier, recipe = model.trained_on, model.recipe
-    if out and (before := _shipped_before(model, RunFolder(out))):
-        start, earlier, recipe = before
     identity = {"model": start, "set of labels": digest(labels), "number of processes": count}
     folder = _claim(out, model.name, record | identity)
 
-    model.recipe = recipe
-    given_with, model.trained_on = model.trained_on, [*earlier, record]
+    given_with, model.trained_on = model.trained_on, [*model.trained_on, record]
     try:
         with progress_bar(progress and rank == 0) as bar:
             validate = _validator(model, held, chosen, feed.cache)
@@ -102,20 +98,8 @@ def train(
         model.eval()
     processes.gather([])  # Waits until the first process has written the model.
     model.load_state_dict(read_weights(folder.model))
-    return model
-
-
-def _shipped_before(
-    model: Model, folder: RunFolder
-) -> tuple[str, list[dict[str, Any]], Recipe] | None:
-    """The fingerprint, history and recipe of an earlier shipped model, if a run began with it."""
-    start = folder.begun_from()
-    if start is None or start not in SHIPPED_BEFORE.get(model.name, ()) or not is_shipped(model):
-        return None
-    if not folder.model.exists():
-        return start, model.trained_on, model.recipe
-    saved = load_model(folder.model)
-    return start, saved.trained_on[:-1], saved.recipe
+    vars(given_model).update(vars(model))
+    return given_model
 
 
 def _claim(out: str | os.PathLike[str] | None, name: str, description: dict[str, Any]) -> RunFolder:

@@ -8,6 +8,13 @@ from typing import Any
 from pgma.models.recipe import Recipe
 from pgma.tasks import Pair, PairLike, Task
 
+_REGIONAL = {"type": "regional", "regions": "block12", "guide": "pixels.local"}
+_OUTLINING = {
+    **_REGIONAL,
+    "borders": ["block6", "block9", "block12"],
+    "outlines": "block6",
+    "dropout": 0.08,
+}
 _FINE_TUNING = {
     "steps": 300,
     "batch_size": 8,
@@ -24,6 +31,9 @@ _FINE_TUNING = {
 
 def _pairs(*pairs: PairLike) -> tuple[Pair, ...]:
     return Task("recipe", pairs).pairs
+
+
+_THROUGH_CLIP = _pairs("shared_words", "shared_meaning")
 
 
 def free() -> Recipe:
@@ -80,11 +90,24 @@ def shipped(name: str, visual_size: int, text_size: int, max_zoom: int) -> Recip
             {"type": "ridge", "layers": ["block6"], "penalty": 1e-3},
             {"type": "ridge", "layers": ["pixels.local"], "unit": False, "balance": 1.0},
         ),
-        decoder={"type": "regional", "regions": "block12", "guide": "pixels.local"},
+        decoder=_REGIONAL,
         max_zoom=max_zoom,
         named_caution=1.0,
         training=_FINE_TUNING,
     )
+
+
+def base() -> Recipe:
+    """`fast` at a larger size, with the examples matched through CLIP too, and finer outlines."""
+    plain = shipped("base", visual_size=448, text_size=320, max_zoom=8)
+    return replace(plain, pairs=(*plain.pairs, *_THROUGH_CLIP), decoder=_OUTLINING)
+
+
+def first_design(recipe: Recipe) -> Recipe:
+    """A recipe without what `base` has gained since its release, for runs that began then."""
+    pairs = tuple(pair for pair in recipe.pairs if pair not in _THROUGH_CLIP)
+    decoder = _REGIONAL if recipe.decoder == _OUTLINING else recipe.decoder
+    return replace(recipe, pairs=pairs, decoder=decoder)
 
 
 def _stage(stage: int, blocks: int) -> list[str]:
@@ -157,7 +180,7 @@ _CLIP_RN50 = {"type": "clip-resnet"}
 _CLIP_RN101 = {"type": "clip-resnet", "name": "RN101-quickgelu"}
 
 _MAKERS: dict[str, Callable[[str], Recipe]] = {
-    "base": partial(shipped, visual_size=448, text_size=320, max_zoom=8),
+    "base": lambda _: base(),
     "fast": partial(shipped, visual_size=336, text_size=224, max_zoom=4),
     "free": lambda _: free(),
     "pgma-rn50": partial(pgma_net, backbone=_CLIP_RN50, **_RN50),  # type: ignore[arg-type]
