@@ -12,7 +12,7 @@ from pgma import PgmaError, registry, testing
 from pgma.affinities import CrossAffinity
 from pgma.assemble import GAU
 from pgma.backbones import TextBackbone
-from pgma.decoders.regional import find_borders
+from pgma.decoders.regions import find_borders
 from pgma.maps import masked_mean, unit_vectors
 from pgma.needs import Mask, Query
 from pgma.priors import Prior, PriorMask, PrototypePrior, TextCosinePrior, VisualPrior

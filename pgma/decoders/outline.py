@@ -1,4 +1,4 @@
-"""Reading outlines from within a backbone's patches."""
+"""What places an edge more finely than a backbone's grid."""
 
 import torch
 import torch.nn.functional as F
@@ -7,10 +7,28 @@ from torch import Tensor, nn
 from pgma.decoders.blocks import Residual
 from pgma.maps import resize
 
-# Without it, 849 images are few enough to learn by heart.
+GUIDE_WIDTH = 6
+# The training images are few enough to learn by heart.
 FEATURE_DROPOUT = 0.2
 # Brings normalised features to the size of the other inputs.
 FEATURE_SCALE = 0.3
+
+
+def colours(pixels: Tensor) -> Tensor:
+    """The maps that guide the edges."""
+    return pixels[:, :GUIDE_WIDTH].float()
+
+
+def colour_evidence(probability: Tensor, guide: Tensor) -> Tensor:
+    """Whether each pixel's colour is nearer the target's or the background's close by."""
+    grid = [side // 2 for side in probability.shape[-2:]]
+    distances = []
+    for weight in (probability.square(), (1 - probability).square()):
+        weighted = torch.cat([resize(guide, weight.shape[-2:]) * weight, weight], dim=1)
+        local = F.avg_pool2d(resize(weighted, [max(side, 1) for side in grid]), 3, 1, 1)
+        mean = resize(local[:, :-1] / (local[:, -1:] + 1e-3), guide.shape[-2:])
+        distances.append((guide - mean).square().sum(dim=1, keepdim=True))
+    return (distances[1] - distances[0]) / (distances[0] + distances[1] + 0.05)
 
 
 class Outliner(nn.Module):

@@ -1,81 +1,22 @@
 """The decoder of the shipped models."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
 from pgma.decoders.base import Channel, Channels, Decoded, Decoder, LayerShapes
 from pgma.decoders.blocks import Residual
 from pgma.decoders.mixer import ChannelMixer
-from pgma.decoders.outline import Outliner
-from pgma.maps import minmax, resize, unit_vectors
+from pgma.decoders.outline import GUIDE_WIDTH, Outliner, colour_evidence, colours
+from pgma.decoders.regions import Regions, find_borders, find_regions
+from pgma.maps import minmax, resize
 from pgma.needs import Query, Step
 from pgma.registry import DECODERS
 
-SEEDS_A_SIDE = (3, 7)
-CLUSTER_TEMPERATURE = 0.04
-GUIDE_WIDTH = 6
 EDGE_GAIN = 4
 BORDER_GAIN = 2
-
-
-def find_regions(features: Tensor, whole: Tensor) -> Tensor:
-    """Each position's cosine with the class token, then with each region: (B, 1 + R, h, w).
-
-    The regions come from soft k-means, once into a few and once into many.
-    """
-    vectors = unit_vectors(features).flatten(1, 2)
-    everything = [unit_vectors(whole).flatten(1, 2)]
-    for side in SEEDS_A_SIDE:
-        centres = unit_vectors(resize(features, (side, side))).flatten(1, 2).to(vectors.dtype)
-        for _ in range(3):
-            member = (vectors @ centres.mT / CLUSTER_TEMPERATURE).softmax(dim=-1)
-            centres = F.normalize(member.mT @ vectors, dim=-1)
-        everything.append(centres)
-    cosines = vectors @ torch.cat([each.to(vectors.dtype) for each in everything], dim=1).mT
-    return rearrange(cosines.float(), "b (h w) r -> b r h w", h=features.shape[2])
-
-
-class _Regions(NamedTuple):
-    members: Tensor  # (B, hw, R): each position's share in each region
-    means: Tensor  # (B, R, hw): averages over each region
-    likeness: Tensor  # (B, R, R)
-    traits: Tensor  # (B, R, 3): size, and share of the border and of the centre
-
-    @classmethod
-    def of(cls, cosines: Tensor) -> "_Regions":
-        flat = rearrange(cosines, "b r h w -> b (h w) r")
-        scales = (flat / CLUSTER_TEMPERATURE).split([side**2 for side in SEEDS_A_SIDE], dim=-1)
-        members = torch.cat([each.softmax(dim=-1) for each in scales], dim=-1)
-        sizes = members.sum(dim=1)[..., None]
-        means = members.mT / (sizes + 0.5)
-        y, x = (torch.linspace(-1, 1, n, device=flat.device).abs() for n in cosines.shape[2:])
-        outward = torch.maximum(y[:, None], x).flatten()
-        places = means @ torch.stack([(outward > 0.99) * 4.0, 1 - outward], dim=-1)
-        traits = torch.cat([2 * (sizes / flat.shape[1] + 1e-6).sqrt(), places], dim=-1)
-        return cls(members, means, means @ flat, traits)
-
-
-def colours(pixels: Tensor) -> Tensor:
-    """The maps that guide the edges."""
-    return pixels[:, :GUIDE_WIDTH].float()
-
-
-def find_borders(*layers: Tensor) -> Tensor:
-    """How unlike its neighbours each position is, down and across: (B, 2 x layers, h, w)."""
-    maps = []
-    for features in layers:
-        vectors = unit_vectors(features).float()
-        for axis in (1, 2):
-            rows = vectors.movedim(axis, 1)
-            steps = 1 - (rows[:, 1:] * rows[:, :-1]).sum(dim=-1)
-            both = F.pad(steps, (0, 0, 1, 0)) + F.pad(steps, (0, 0, 0, 1))
-            maps.append(both.movedim(1, axis))
-    return torch.stack(maps, dim=1)
 
 
 def _mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:
@@ -94,7 +35,7 @@ class _Round(nn.Module):
         self.near = nn.Conv2d(width, width, 3, padding=dilation, dilation=dilation, groups=width)
         self.update = _mlp(width, 2 * width, width)
 
-    def forward(self, x: Tensor, regions: _Regions) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, regions: Regions) -> tuple[Tensor, Tensor]:
         """Takes (B, h, w, C). Gives it anew, and a (B, 2C) summary of the image."""
         normed = self.norm(x)
         own = regions.means @ normed.flatten(1, 2)  # (B, R, C)
@@ -112,18 +53,6 @@ class _Round(nn.Module):
         with torch.autocast(x.device.type, enabled=False):
             near = self.near(normed.float().permute(0, 3, 1, 2)).permute(0, 2, 3, 1).to(x.dtype)
         return x + self.update(normed + near + (regions.members @ told).view_as(x)), summary
-
-
-def _colour_evidence(probability: Tensor, guide: Tensor) -> Tensor:
-    """Whether each pixel's colour is nearer the target's or the background's close by."""
-    grid = [side // 2 for side in probability.shape[-2:]]
-    distances = []
-    for weight in (probability.square(), (1 - probability).square()):
-        weighted = torch.cat([resize(guide, weight.shape[-2:]) * weight, weight], dim=1)
-        local = F.avg_pool2d(resize(weighted, [max(side, 1) for side in grid]), 3, 1, 1)
-        mean = resize(local[:, :-1] / (local[:, -1:] + 1e-3), guide.shape[-2:])
-        distances.append((guide - mean).square().sum(dim=1, keepdim=True))
-    return (distances[1] - distances[0]) / (distances[0] + distances[1] + 0.05)
 
 
 @DECODERS.register("regional")
@@ -181,7 +110,7 @@ class RegionalDecoder(Decoder):
         saliency = torch.cat([cosines[:, :1] * 2, minmax(cosines[:, :1]) - 0.5, *borders], dim=1)
         x = 3 * self.coarse_mixer(self._thinned(channels), cosines.shape[-2:])
         x = (x + self.saliency(saliency)).permute(0, 2, 3, 1)
-        regions = _Regions.of(cosines[:, 1:])
+        regions = Regions.of(cosines[:, 1:])
         summaries = []
         for each in self.rounds:
             x, summary = each(x, regions)
@@ -217,7 +146,7 @@ class RegionalDecoder(Decoder):
     ) -> Tensor:
         grid = guide.shape[-2:]
         probability = torch.sigmoid(coarse[:, :1].detach().float())
-        evidence = _colour_evidence(probability, guide[:, :3])
+        evidence = colour_evidence(probability, guide[:, :3])
         inputs = torch.cat([guide, evidence, resize(probability, grid) * 2 - 1], dim=1)
         x = self.fine_inputs(inputs.contiguous(memory_format=torch.channels_last))
         x = x + self.fine_mixer(channels, grid) + resize(coarse[:, 1:], grid)
