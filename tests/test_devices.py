@@ -87,11 +87,14 @@ def test_own_attention_gives_pytorchs_result(options):
 def test_bf16_gives_the_shipped_decoder_the_gradients_of_fp32():
     model = tiny.model("base")
     channels = [torch.rand(4, each.width, 32, 32) for each in model.channels]
-    extras = [torch.rand(4, 59, 32, 32), torch.rand(4, 6, 32, 32)]
+    extras = [torch.rand(4, width, 32, 32) for width in (59, 6, 6, 24)]
+    # A new head is zero, and would hide the edge stage's gradients.
+    torch.nn.init.normal_(model.decoder.fine_head.weight, std=0.1)
 
     def gradients(precision):
         logits, _ = model.place("cpu", precision).decode(channels, extras)
         weights = [each.near.weight for each in model.decoder.rounds]
+        weights += model.decoder.outliner.parameters()
         return torch.autograd.grad(logits.square().mean(), weights)
 
     for rounded, exact in zip(gradients("bf16"), gradients("fp32"), strict=True):

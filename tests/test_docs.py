@@ -31,7 +31,11 @@ def workplace(tmp_path, monkeypatch):
     brief = {"steps": 2, "batch_size": 2, "validations": 1, "pool": 4}
 
     def small(self, specs):
-        start(self, {role: tiny.backbone(spec) for role, spec in specs.items()})
+        specs = {role: tiny.backbone(spec) for role, spec in specs.items()}
+        if specs["visual"]["type"] == "dinov2":
+            # The shipped decoders read this backbone at its real width.
+            specs["visual"] |= {"size": 84, "config": {"mlp_ratio": 0.1}}
+        start(self, specs)
 
     monkeypatch.setattr(Encoder, "__init__", small)
     monkeypatch.setattr(Settings, "of", lambda defaults, given: settings(defaults, given | brief))

@@ -52,4 +52,4 @@ def test_a_run_begun_from_earlier_shipped_weights_resumes(name, hues, tmp_path):
 
 def test_recipes_have_the_digests_that_released_runs_hold():
     assert digest(first_design(RECIPES["base"]).to_data()) == "1915a8e6231e4dfd"
-    assert digest(RECIPES["fast"].to_data()) == "956c4c503fe77619"
+    assert digest(first_design(RECIPES["fast"]).to_data()) == "956c4c503fe77619"

@@ -122,7 +122,7 @@ def test_a_pool_gives_the_inputs_and_gradients_of_fresh_episodes(name, hues):
 
 
 @pytest.mark.parametrize(
-    ("name", "flips"), [("fast", True), ("base", False), ("protoformer-rn50", False)]
+    ("name", "flips"), [("pgma-rn50", True), ("base", False), ("protoformer-rn50", False)]
 )
 def test_a_pool_flips_only_what_is_a_map(name, flips, hues):
     curriculum = Curriculum(tiny.model(name), [read_labelled(hues)], Settings(pool=1))
@@ -148,8 +148,8 @@ def test_a_pool_is_not_shared_once_a_part_is_frozen(hues):
 def test_lessons_can_hold_negative_examples_and_near_misses(hues):
     data = read_labelled(hues)
     settings = Settings(negatives=0.99, near_misses=0.99)
-    curriculum, rng = Curriculum(tiny.model("base"), [data], settings), random.Random(0)
-    for _ in range(5):
+    curriculum = Curriculum(tiny.model("base"), [data], settings)
+    for rng in map(random.Random, range(5)):
         lesson = curriculum.draw_lesson(1, rng)
         query, name, (shown, negative) = vars(lesson.episode).values()
         assert name in shown.classes - negative.classes

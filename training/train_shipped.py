@@ -23,12 +23,10 @@ MIX = {
     "loose": 0.09,
     "layered": 0.07,
 }
-SETTINGS = {
-    "base": {"pool": 11600, "steps": 3500},
-    "fast": {"pool": 9280, "steps": 4000},
-}
 # The optimiser was chosen with a third of VOC's train images held out; a final run uses them all.
-COMMON = {
+SETTINGS: dict[str, Any] = {
+    "pool": 11600,
+    "steps": 3500,
     "batch_size": 16,
     "learning_rate": 5e-3,
     "weight_decay": 0.05,
@@ -40,7 +38,7 @@ COMMON = {
 # odds, for classes left out of training too. Each caution keeps false alarms there a point under
 # the aim of 4% and 5%, since the model has seen those images.
 MASK_LEAN = UNSURE_LEAN = 0.25
-NAMED_CAUTION = {"base": 0.7, "fast": 0.4}
+NAMED_CAUTION = {"base": 0.7, "fast": 0.0}
 
 
 def calibrate(model: pgma.Model) -> pgma.Model:
@@ -53,7 +51,7 @@ def calibrate(model: pgma.Model) -> pgma.Model:
 def train_shipped(
     name: str, sources: dict[str, LabelledSet], work: Path, out: Path, **options: Any
 ) -> pgma.Model:
-    settings: dict[str, Any] = COMMON | SETTINGS[name] | {"mix": [MIX[each] for each in sources]}
+    settings = SETTINGS | {"mix": [MIX[each] for each in sources]}
     torch.manual_seed(0)
     return pgma.train(
         pgma.build(name),
@@ -66,7 +64,7 @@ def train_shipped(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=SETTINGS)
+    parser.add_argument("model", choices=NAMED_CAUTION)
     parser.add_argument("voc", type=Path)
     parser.add_argument("coco", type=Path)
     parser.add_argument("--work", type=Path, required=True, help="for runs and 25 GB of features")
@@ -86,7 +84,7 @@ def main() -> None:
         options["unseen"] = coco20i(given.coco, fold=given.coco_fold).classes
         options["mix"] = [MIX[each] * (each != "coco-val") for each in sources]
         kept = sum(options["mix"]) / sum(MIX.values())
-        options["pool"] = round(SETTINGS[given.model]["pool"] * kept)
+        options["pool"] = round(SETTINGS["pool"] * kept)
     model = train_shipped(given.model, sources, given.work, given.work / "runs" / tag, **options)
     calibrate(model).save(file := given.work / f"{tag}.safetensors")
     print(file)

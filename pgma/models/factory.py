@@ -22,7 +22,7 @@ SHIPPED = Path(__file__).parent / "weights"
 # The fingerprints of weights that shipped before today's. Runs begun from them still resume.
 SHIPPED_BEFORE = {
     "base": ("3d863219140b9e97", "344004ed22891fb5", "7bdedac0c79f3208"),
-    "fast": ("fd218231cf0c2de1", "f5f78d86e7f7e44e"),
+    "fast": ("fd218231cf0c2de1", "f5f78d86e7f7e44e", "39ba82285ea3e888"),
 }
 RUN_MODEL = "model.safetensors"
 Device = str | torch.device | None

@@ -89,22 +89,17 @@ def shipped(name: str, visual_size: int, text_size: int, max_zoom: int) -> Recip
             {"type": "ridge", "layers": ["block9"], "penalty": 2e-3},
             {"type": "ridge", "layers": ["block6"], "penalty": 1e-3},
             {"type": "ridge", "layers": ["pixels.local"], "unit": False, "balance": 1.0},
+            *_THROUGH_CLIP,
         ),
-        decoder=_REGIONAL,
+        decoder=_OUTLINING,
         max_zoom=max_zoom,
         named_caution=1.0,
         training=_FINE_TUNING,
     )
 
 
-def base() -> Recipe:
-    """`fast` at a larger size, with the examples matched through CLIP too, and finer outlines."""
-    plain = shipped("base", visual_size=448, text_size=320, max_zoom=8)
-    return replace(plain, pairs=(*plain.pairs, *_THROUGH_CLIP), decoder=_OUTLINING)
-
-
 def first_design(recipe: Recipe) -> Recipe:
-    """A recipe without what `base` has gained since its release, for runs that began then."""
+    """A recipe without what `base` and `fast` have gained since their release, for older runs."""
     pairs = tuple(pair for pair in recipe.pairs if pair not in _THROUGH_CLIP)
     decoder = _REGIONAL if recipe.decoder == _OUTLINING else recipe.decoder
     return replace(recipe, pairs=pairs, decoder=decoder)
@@ -180,7 +175,7 @@ _CLIP_RN50 = {"type": "clip-resnet"}
 _CLIP_RN101 = {"type": "clip-resnet", "name": "RN101-quickgelu"}
 
 _MAKERS: dict[str, Callable[[str], Recipe]] = {
-    "base": lambda _: base(),
+    "base": partial(shipped, visual_size=448, text_size=320, max_zoom=8),
     "fast": partial(shipped, visual_size=336, text_size=224, max_zoom=4),
     "free": lambda _: free(),
     "pgma-rn50": partial(pgma_net, backbone=_CLIP_RN50, **_RN50),  # type: ignore[arg-type]

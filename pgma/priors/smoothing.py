@@ -6,8 +6,7 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from pgma.affinities.base import all_cosines
-from pgma.maps import resize, unit_vectors
+from pgma.maps import dot_products, resize, unit_vectors
 from pgma.needs import Output, Query, Step, Support
 
 TEMPERATURE = 0.13
@@ -27,9 +26,12 @@ class _Smooth:
 
 
 def _smooth_shots(features: Tensor, visual: Tensor) -> Tensor:
-    shots = zip(features.unbind(dim=1), unit_vectors(visual).unbind(dim=1), strict=True)
-    smooth = _Smooth(TEMPERATURE)
-    return torch.stack([smooth(x, all_cosines(own, own[:, None])) for x, own in shots], dim=1)
+    shots = []
+    for own, vectors in zip(features.unbind(1), unit_vectors(visual).unbind(1), strict=True):
+        grid, flat = vectors.shape[1:3], vectors.flatten(1, 2)
+        affinity = dot_products(flat, flat).reshape(-1, *grid, 1, *grid)
+        shots.append(_Smooth(TEMPERATURE)(own, affinity))
+    return torch.stack(shots, dim=1)
 
 
 def smooth_query(features: str, layer: str, temperature: float = TEMPERATURE) -> Step:
