@@ -50,6 +50,18 @@ def test_a_run_begun_from_earlier_shipped_weights_resumes(name, hues, tmp_path):
         pgma.train(resumed, labels, tmp_path, **options)
 
 
+def test_a_run_begun_from_an_extended_earlier_model_resumes(hues, tmp_path):
+    options = {"steps": 1, "batch_size": 1, "pool": 1, "shots": 1, "hold_out": 0}
+    labels = dataclasses.replace(read_labelled(hues), texts={f"hue {i}": None for i in range(8)})
+    today, old = pgma.load("fast"), pgma.Model(first_design(RECIPES["fast"])).place()
+    old.trained_on = today.trained_on
+    old = pgma.train(old.extend("visual"), labels, tmp_path, **options)
+    resumed = pgma.train(today.extend("visual"), labels, tmp_path, **options)
+    assert resumed.fingerprint() == old.fingerprint()
+    with pytest.raises(pgma.PgmaError, match="another model"):
+        pgma.train(today.extend("prior_mask"), labels, tmp_path, **options)
+
+
 def test_recipes_have_the_digests_that_released_runs_hold():
     assert digest(first_design(RECIPES["base"]).to_data()) == "1915a8e6231e4dfd"
     assert digest(first_design(RECIPES["fast"]).to_data()) == "956c4c503fe77619"
