@@ -1,5 +1,7 @@
 """Resuming a run that began with an earlier release's `base` or `fast`."""
 
+from torch import nn
+
 from pgma.engine.run_folder import RunFolder
 from pgma.models import Model
 from pgma.models.encoder import digest
@@ -35,9 +37,7 @@ def as_begun(model: Model, folder: RunFolder | None) -> tuple[Model, str]:
         earlier.trained_on = model.trained_on
     else:
         return model, held
-    for part in earlier.children():
-        part.to(model.device)
-    return earlier, held
+    return nn.Module.to(earlier, model.device), held
 
 
 def _extended_alike(model: Model, folder: RunFolder) -> bool:

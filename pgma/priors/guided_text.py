@@ -31,13 +31,10 @@ class GuidedTextPrior(Prior):
         super().__init__()
         self.centring = centring
         self.width = 4 if detailed else 1
-        self.needs = (
-            smooth_query(features, layer, temperature),
-            Step(with_rivals, Text(), Words(VOCABULARY)),
-        )
+        classes = Step(with_rivals, Text(), Words(VOCABULARY))
+        self.needs = (Step(word_cosines, smooth_query(features, layer, temperature), classes),)
 
-    def forward(self, vectors: Tensor, classes: Tensor) -> Tensor:
-        cosines = word_cosines(vectors, classes)
+    def forward(self, cosines: Tensor) -> Tensor:
         own = cosines[..., 0]
         lead = own - cosines[..., 1:].amax(dim=-1)
         # CLIP's cosines lie near a quarter, and a lead of 0.03 is decisive.

@@ -37,7 +37,8 @@ class SharedWordsPrior(Prior):
         super().__init__()
         classes = Step(with_rivals, Text(), Words(VOCABULARY))
         described = Step(self.describe, smooth_support(features, layer), Mask(layer), classes)
-        self.needs = (smooth_query(features, layer), described, classes)
+        cosines = Step(word_cosines, smooth_query(features, layer), classes)
+        self.needs = (cosines, described, classes)
 
     def describe(self, vectors: Tensor, mask: Tensor, classes: Tensor) -> Tensor:
         """For each word, its root share of the target, its share in the masks and its pattern."""
@@ -50,12 +51,12 @@ class SharedWordsPrior(Prior):
             pattern = _pattern(masked_mean(cosines, mask)[:, None], classes)[:, 0]
             return torch.stack([masked_mean(words, mask).sqrt(), share, pattern], dim=1)
 
-    def forward(self, vectors: Tensor, described: Tensor, classes: Tensor) -> Tensor:
-        cosines = word_cosines(vectors, classes).flatten(1, 2)
+    def forward(self, cosines: Tensor, described: Tensor, classes: Tensor) -> Tensor:
+        grid, cosines = cosines.shape[1:3], cosines.flatten(1, 2)
         words = (cosines * CLIP_LOGIT_SCALE).softmax(dim=-1)
         own = (words.sqrt(), words, _pattern(cosines, classes))
         overlap, share, correlation = (
             (each * described[:, index, None]).sum(dim=-1) for index, each in enumerate(own)
         )
         maps = torch.stack([overlap, share, ((correlation + 1) / 2).square()], dim=1)
-        return maps.clamp(0, 1).unflatten(2, vectors.shape[1:3])
+        return maps.clamp(0, 1).unflatten(2, grid)

@@ -27,7 +27,7 @@ class _Smooth:
 
 def _smooth_shots(features: Tensor, visual: Tensor) -> Tensor:
     shots = []
-    for own, vectors in zip(features.unbind(1), unit_vectors(visual).unbind(1), strict=True):
+    for own, vectors in zip(features.unbind(1), visual.unbind(1), strict=True):
         grid, flat = vectors.shape[1:3], vectors.flatten(1, 2)
         affinity = dot_products(flat, flat).reshape(-1, *grid, 1, *grid)
         shots.append(_Smooth(TEMPERATURE)(own, affinity))
@@ -41,4 +41,4 @@ def smooth_query(features: str, layer: str, temperature: float = TEMPERATURE) ->
 
 def smooth_support(features: str, layer: str) -> Step:
     """The same for each example: (B, K, h, w, C)."""
-    return Step(_smooth_shots, Support(features), Support(layer))
+    return Step(_smooth_shots, Support(features), Step(unit_vectors, Support(layer)))
