@@ -19,9 +19,20 @@ from pgma.limits import MAX_PIXELS
 
 ImageLike = str | os.PathLike[str] | Image.Image | NDArray[Any] | torch.Tensor
 
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp"})
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".gif", ".jp2"}
+    | {".ppm", ".pgm", ".pbm", ".pnm", ".heic", ".heif", ".hif", ".avif"}
+    | {".tif", ".tiff", ".btf", ".tf8"}
+)
+UNREADABLE_SUFFIXES = frozenset(
+    {".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".raf", ".orf", ".rw2", ".pef", ".srw"}
+    | {".raw", ".dcm", ".dicom", ".nii", ".nrrd", ".mha", ".mrc", ".dm3", ".dm4", ".fits"}
+    | {".czi", ".nd2", ".lif", ".lsm", ".oib", ".oir", ".vsi", ".ims", ".svs", ".ndpi", ".mrxs"}
+    | {".svg", ".eps", ".psd", ".xcf", ".exr", ".jxl", ".tga", ".ecw", ".sid"}
+)
+"""Image files that pgma does not read, so that whoever passes them over can name them."""
 # Pillow would hand some other formats, such as EPS, to an outside program.
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -78,6 +89,12 @@ def open_image(data: bytes, name: str) -> Image.Image:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
     check_size(image.size, name)
     return image
+
+
+def count_pages(path: str | os.PathLike[str]) -> int:
+    """The number of pictures in a stack, and 1 for any other image."""
+    image = open_image(read_file(path), str(path))
+    return getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
 
 
 def exif_turn(image: Image.Image) -> Image.Transpose | None:

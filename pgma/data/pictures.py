@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -31,8 +32,18 @@ class Picture:
     It takes its own copy, so it outlives changes to its source. `size` is (width, height).
     """
 
-    def __init__(self, source: ImageLike | bytes, name: str = "The image") -> None:
+    def __init__(
+        self,
+        source: ImageLike | bytes,
+        name: str = "The image",
+        *,
+        page: int = 0,
+        bands: Sequence[int] | None = None,
+    ) -> None:
         self.name = name
+        self.page = page
+        self.bands = None if bands is None else tuple(bands)
+        self.notes: tuple[str, ...] = ()
         self._file: bytes | None = None
         self._turn: Image.Transpose | None = None
         self._resized: dict[int, torch.Tensor] = {}
@@ -43,6 +54,8 @@ class Picture:
             self._file = source
             header = images.open_image(source, self.name)
             with images.decoding(self.name):
+                if page:
+                    header.seek(page)
                 self._turn = images.exif_turn(header)
             width, height = header.size
             self.size = (height, width) if self._turn in _SIDEWAYS else (width, height)
@@ -61,6 +74,13 @@ class Picture:
         return source if isinstance(source, Picture) else Picture(source)
 
     def _upright(self, image: Image.Image) -> Image.Image:
+        if self.bands:
+            planes = image.split()
+            if not all(1 <= band <= len(planes) for band in self.bands) or len(self.bands) > 3:
+                raise PgmaError(f"{self.name} has {len(planes)} bands: pick up to three of them.")
+            picked = [planes[band - 1] for band in self.bands]
+            picked += [Image.new("L", image.size)] * (len(picked) == 2)
+            image = picked[0] if len(picked) == 1 else Image.merge("RGB", picked)
         image = images.to_rgb(image, self.name)
         return image if self._turn is None else image.transpose(self._turn)
 
@@ -68,7 +88,9 @@ class Picture:
         assert self._file is not None
         image = images.open_image(self._file, self.name)
         with images.decoding(self.name):
-            if (deep := images.deep_colour(image, self._file)) is not None:
+            if self.page:
+                image.seek(self.page)
+            elif (deep := images.deep_colour(image, self._file)) is not None:
                 image = images.array_to_image(deep, self.name)
             if at_least:
                 image.draft(None, (at_least, at_least))
@@ -92,6 +114,8 @@ class Picture:
     def key(self) -> str:
         """A digest of the content."""
         content = self._file or repr(self.size).encode() + self.image.tobytes()
+        if self._file and (self.page or self.bands):
+            content += repr((self.page, self.bands)).encode()
         return hashlib.sha256(content).hexdigest()[:32]
 
     def pixels(self, side: int) -> torch.Tensor:
