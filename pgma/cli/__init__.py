@@ -1,6 +1,7 @@
 """The `pgma` command. Each command imports the library only when it runs, so that help is quick."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -22,6 +23,23 @@ commands = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"pgma {__version__}")
+        raise typer.Exit
+
+
+@commands.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 commands.command(no_args_is_help=True)(segment)
 commands.command(no_args_is_help=True)(train)
 commands.command("eval", no_args_is_help=True)(evaluate)
