@@ -53,7 +53,7 @@ def cluster(
     encoder = pgma.build("base").encoder
     vectors, masks = {}, {}
     for sample in data.samples:
-        features = encoder([Picture(sample.image)], [LAYER], cache)[LAYER]
+        features = encoder([sample.picture()], [LAYER], cache)[LAYER]
         vectors[sample] = unit_vectors(features.float())[0].cpu()
         masks[sample] = {
             name: shrink(sample.mask(name) > 0, SIDE) > 0.5 for name in sorted(sample.classes)
@@ -83,7 +83,7 @@ def cluster(
     backgrounds = centres_of(None, list(data.samples), BACKGROUNDS)
 
     for sample in data.samples:
-        picture = Picture(sample.image)
+        picture = sample.picture()
         own_parts = {name: centres for name, centres in parts.items() if sample in large[name]}
         for kind, wholes in (("backgrounds", {None: backgrounds}), ("parts", own_parts)):
             labels, values = np.zeros((SIDE, SIDE), np.uint8), {}

@@ -20,6 +20,10 @@ def explain(
     name: o.Names = None,
     examples: o.Labelled = None,
     classes: o.Classes = None,
+    label: o.Labels = None,
+    void: o.Void = None,
+    instances: o.Instances = None,
+    bands: o.Bands = None,
     no_text: o.NoText = False,
     prompt: o.SavedPrompt = None,
     task: o.TaskName = None,
@@ -38,10 +42,15 @@ def explain(
     if out.exists() and Image.open(out).info.get("Software") != "pgma":
         raise PgmaError(f"{out} exists and is not an explanation: choose another --out.")
     o.load_plugins(plugin)
-    data = inputs.read_data(examples, classes, None, None) if examples else None
-    targets = inputs.read_targets(example, mask, box, value, name, data, no_text)
+    targets = inputs.gather_targets(
+        example=example, mask=mask, box=box, value=value, name=name, examples=examples,
+        classes=classes, label=label, void=void, no_text=no_text, bands=bands, instances=instances,
+    )  # fmt: skip
     segmenter = inputs.make_segmenter(targets, prompt, model, device, precision, task=task)
+    picture = pgma.data.Picture(photo, bands=inputs.parse_bands(bands))
+    for remark in picture.notes:
+        o.say(remark)
     (note := PngInfo()).add_text("Software", "pgma")
     with atomic_path(out) as scratch:
-        pgma.explain(segmenter, photo).draw().save(scratch, "PNG", pnginfo=note)
+        pgma.explain(segmenter, picture).draw().save(scratch, "PNG", pnginfo=note)
     o.say(f"Wrote {out}")

@@ -25,6 +25,10 @@ def export(
     name: o.Names = None,
     examples: o.Labelled = None,
     classes: o.Classes = None,
+    label: o.Labels = None,
+    void: o.Void = None,
+    instances: o.Instances = None,
+    bands: o.Bands = None,
     no_text: o.NoText = False,
     prompt: o.SavedPrompt = None,
     zoom: Annotated[
@@ -43,8 +47,10 @@ def export(
     exporting = o.import_extra("pgma.export", "export")
     logging.getLogger("onnxscript").setLevel(logging.ERROR)
     o.load_plugins(plugin)
-    data = inputs.read_data(examples, classes, None, None) if examples else None
-    targets = inputs.read_targets(example, mask, box, value, name, data, no_text)
+    targets = inputs.gather_targets(
+        example=example, mask=mask, box=box, value=value, name=name, examples=examples,
+        classes=classes, label=label, void=void, no_text=no_text, bands=bands, instances=instances,
+    )  # fmt: skip
     segmenter = inputs.make_segmenter(targets, prompt, model, "cpu", "fp32", task=task, zoom=zoom)
     for file in files:
         if file.suffix == ".onnx":

@@ -1,5 +1,6 @@
 """Turning options into models, data, targets and prompts."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -7,11 +8,11 @@ from pgma.cli.options import say
 from pgma.errors import PgmaError, unknown_name
 
 if TYPE_CHECKING:
-    from pgma import FeatureCache, Model, Segmenter, Target
+    from pgma import Example, FeatureCache, Model, Segmenter, Target
     from pgma.data import LabelledSet
 
 
-def load_trained(name: str | None, device: str | None, precision: str) -> "Model":
+def load_trained(name: str | None, device: str | None, precision: str) -> Model:
     from pgma.models.factory import DEFAULT_MODEL, load, untrained_error
 
     model = load(name or DEFAULT_MODEL, device, precision)
@@ -20,7 +21,7 @@ def load_trained(name: str | None, device: str | None, precision: str) -> "Model
     return model
 
 
-def feature_cache(folder: Path | None) -> "FeatureCache | None":
+def feature_cache(folder: Path | None) -> FeatureCache | None:
     from pgma import FeatureCache
 
     return FeatureCache(folder) if folder else None
@@ -32,6 +33,16 @@ def listed(text: str) -> list[str]:
 
 def mask_value(text: str) -> int | str:
     return int(text) if text.strip().isdecimal() else text.strip()
+
+
+def parse_bands(text: str | None) -> tuple[int, ...] | None:
+    """The value of --bands."""
+    if text is None:
+        return None
+    parts = text.replace(",", " ").split()
+    if len(parts) not in (1, 3) or not all(part.isdecimal() and int(part) for part in parts):
+        raise PgmaError(f"--bands {text} is not one or three numbers from 1: write it as 4,3,2.")
+    return tuple(map(int, parts))
 
 
 def read_data(
@@ -46,7 +57,9 @@ def read_data(
     fold: int | None = None,
     masks: str | None = None,
     coco: Path | None = None,
-) -> "LabelledSet":
+    bands: str | None = None,
+    instances: bool | None = None,
+) -> LabelledSet:
     """A user's labels or, if there is a `split`, a benchmark."""
     from pgma import data as sets
     from pgma.data.sources import find_benchmark
@@ -59,20 +72,56 @@ def read_data(
             coco or path, path, split or "", fold=fold, masks=masks
         ),
     }
+    options = {"--label": labels, "--void": void, "--min-area": min_area or None}
     if benchmark := benchmark or (split and find_benchmark(path)):
         if benchmark not in readers:
             raise unknown_name("benchmark", benchmark, readers)
-        data: LabelledSet = readers[benchmark]()
-    elif fold is not None or masks:
-        raise PgmaError(f"{path} is not a benchmark: drop --fold and --masks, or give --benchmark.")
-    else:
-        names = {}
-        for value, equals, name in (label.partition("=") for label in labels or []):
-            if not equals or not name.strip():
-                raise PgmaError(f"--label {value} names nothing: write it as --label 1=road.")
-            names[mask_value(value)] = name.strip()
-        ignored = None if void is None else mask_value(void)
-        data = sets.read_labelled(path, names=names, void=ignored, min_area=min_area)
+        options |= {"--bands": bands, "--instances": instances}
+        _refuse(options, f"{benchmark} has a protocol of its own")
+        return _announce(readers[benchmark](), classes)
+    if fold is not None or masks or coco:
+        raise PgmaError(
+            f"{path} is not a benchmark: drop --fold, --masks and --coco, or give --benchmark."
+        )
+    return _read_own([path], classes, labels, void, bands, instances, min_area)
+
+
+def _refuse(options: dict[str, Any], reason: str) -> None:
+    """Stop if any of these options is given."""
+    if given := [option for option, value in options.items() if value not in (None, [])]:
+        raise PgmaError(f"{' and '.join(given)} would have no effect: {reason}.")
+
+
+def _read_own(
+    paths: Sequence[Path],
+    classes: str | None,
+    labels: list[str] | None,
+    void: str | None,
+    bands: str | None,
+    instances: bool | None,
+    min_area: float = 0.0,
+) -> LabelledSet:
+    from pgma.data import read_labelled
+
+    names: dict[int | str, str] = {}
+    for value, equals, name in (label.partition("=") for label in labels or []):
+        if not equals or not name.strip():
+            raise PgmaError(f"--label {value} names nothing: write it as --label 1=road.")
+        if names.setdefault(mask_value(value), name.strip()) != name.strip():
+            raise PgmaError(f"--label gives {value} two names: keep one.")
+    data = read_labelled(
+        paths,
+        names=names,
+        void=None if void is None else mask_value(void),
+        min_area=min_area,
+        bands=parse_bands(bands),
+        instances=instances,
+    )
+    return _announce(data, classes)
+
+
+def _announce(data: LabelledSet, classes: str | None) -> LabelledSet:
+    """Say what was read, and keep the classes that --classes picks."""
     for note in data.notes:
         say(note)
     if classes is None:
@@ -80,21 +129,71 @@ def read_data(
     return data.only([classes] if classes in data.classes else listed(classes))
 
 
-def read_targets(
-    images: list[Path] | None,
-    masks: list[Path] | None,
-    boxes: list[str] | None,
-    value: str | None,
-    names: list[str] | None,
-    data: "LabelledSet | None",
-    no_text: bool,
-) -> "list[Target]":
-    """The targets that the options describe."""
-    from pgma import Example, Target, targets_of
+def gather_targets(
+    *,
+    example: list[Path] | None = None,
+    mask: list[Path] | None = None,
+    box: list[str] | None = None,
+    value: str | None = None,
+    name: list[str] | None = None,
+    examples: list[Path] | None = None,
+    classes: str | None = None,
+    label: list[str] | None = None,
+    void: str | None = None,
+    no_text: bool = False,
+    bands: str | None = None,
+    instances: bool | None = None,
+) -> list[Target]:
+    """The targets that the options of these names describe. All sources add up."""
+    from pgma import Target, targets_of
 
-    images, masks, boxes, names = images or [], masks or [], boxes or [], names or []
-    if data is not None and (images or names):
-        raise PgmaError("--examples brings its own targets: drop --example and --name.")
+    if not examples:
+        options = {"--classes": classes, "--label": label, "--void": void}
+        _refuse(options, "give the --examples that are meant")
+    if not mask:
+        _refuse({"--value": value}, "it picks a class of a --mask")
+    if not mask and not examples:
+        _refuse({"--instances": instances}, "it describes --mask or --examples")
+    if not (example or examples or name):
+        _refuse({"--no-text": no_text or None}, "it describes --example or --examples")
+    names = list(dict.fromkeys(name or []))
+    if example and len(names) > 1:
+        raise PgmaError("--example shows one target: give one --name, or use --examples.")
+    shown = _examples(example or [], mask or [], box or [], value, parse_bands(bands), instances)
+
+    targets: dict[str | None, Target] = {}
+    if examples:
+        data = _read_own(examples, classes, label, void, bands, instances)
+        targets = {each.name: each for each in targets_of(data)}
+    if shown:
+        if not names and len(targets) > 1:
+            raise PgmaError("--examples has several classes: say with --name what --example shows.")
+        own = names[0] if names else next(iter(targets), None)
+        known = targets.get(own)
+        targets[own] = (
+            Target(own, [*known.examples, *shown], known.text) if known else Target(own, shown)
+        )
+    else:
+        for each in names:
+            if each in targets:
+                say(f"--name {each} adds nothing: --examples has that class.")
+            targets.setdefault(each, Target(each))
+    if examples:
+        say("Targets: " + ", ".join(f"{x.name} ({len(x.examples)})" for x in targets.values()))
+    return [Target(x.name, x.examples, None) if no_text else x for x in targets.values()]
+
+
+def _examples(
+    images: list[Path],
+    masks: list[Path],
+    boxes: list[str],
+    value: str | None,
+    bands: tuple[int, ...] | None,
+    instances: bool | None,
+) -> list[Example]:
+    from pgma import Example
+    from pgma.data import Picture
+
     if masks and boxes:
         raise PgmaError(
             "Both --mask and --box are given: use one, or label a folder for --examples."
@@ -104,23 +203,19 @@ def read_targets(
         raise PgmaError(
             f"{len(images)} --example but {len(masks or boxes)} {option}: give one for each."
         )
-    if images and len(names) > 1:
-        raise PgmaError("--example shows one target: give one --name, or use --examples.")
-    if data is not None:
-        targets = targets_of(data)
-        say("Targets: " + ", ".join(f"{each.name} ({len(each.examples)})" for each in targets))
-    elif images:
-        chosen = None if value is None else mask_value(value)
-        examples = [
-            Example(
-                image, masks[i] if masks else None, _box(boxes[i]) if boxes else None, value=chosen
-            )
-            for i, image in enumerate(images)
-        ]
-        targets = [Target(names[0] if names else None, examples)]
-    else:
-        targets = [Target(name) for name in names]
-    return [Target(each.name, each.examples, None) for each in targets] if no_text else targets
+    examples = [
+        Example(
+            Picture(image, bands=bands),
+            masks[index] if masks else None,
+            _box(boxes[index]) if boxes else None,
+            value=None if value is None else mask_value(value),
+            instances=instances,
+        )
+        for index, image in enumerate(images)
+    ]
+    for note in (note for each in examples for note in each.notes):
+        say(note)
+    return examples
 
 
 def _box(text: str) -> list[float]:
@@ -131,13 +226,13 @@ def _box(text: str) -> list[float]:
 
 
 def make_segmenter(
-    targets: "list[Target]",
+    targets: list[Target],
     saved: Path | None,
     model: str | None,
     device: str | None,
     precision: str,
     **options: Any,
-) -> "Segmenter":
+) -> Segmenter:
     """A prompt from targets or from a file. `options` that are set replace a saved prompt's."""
     import pgma
 

@@ -45,7 +45,8 @@ NoText = Annotated[
     bool, Option("--no-text", help="Use names only as labels, and not to find things.")
 ]
 Labelled = Annotated[
-    Path | None, Option("--examples", help="A labelled folder or file; each class is a target.")
+    list[Path] | None,
+    Option("--examples", help="A labelled folder or file; each class is a target. Repeat it."),
 ]
 SavedPrompt = Annotated[
     Path | None, Option("--prompt", help="A saved prompt, in place of examples.")
@@ -56,6 +57,16 @@ Labels = Annotated[
     list[str] | None, Option("--label", help="VALUE=NAME names a mask value, even 0. Repeat it.")
 ]
 Void = Annotated[str | None, Option(help="The mask value to ignore.")]
+Instances = Annotated[
+    bool | None,
+    Option(
+        "--instances/--no-instances",
+        help="Mask values are ids of objects of one class. By default the masks tell.",
+    ),
+]
+Bands = Annotated[
+    str | None, Option(help="The bands to see as red, green and blue, from 1: 4,3,2. Or just one.")
+]
 MinArea = Annotated[float, Option(help="A class counts in a mask only above this share of it.")]
 Benchmark = Annotated[
     str | None,

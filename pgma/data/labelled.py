@@ -19,11 +19,18 @@ class Sample(ABC):
     """One image and its labels, which are read only when asked for.
 
     `negative` is true if the image is labelled as holding nothing, rather than not labelled.
+    `page` counts from 0 in a stack, and `bands` are as for `Picture`.
     """
 
     image: Path
     classes: frozenset[str]
     negative: bool = field(default=False, kw_only=True)
+    page: int = field(default=0, kw_only=True)
+    bands: tuple[int, ...] | None = field(default=None, kw_only=True)
+
+    def picture(self) -> Picture:
+        """The image that the labels lie on."""
+        return Picture(self.image, page=self.page, bands=self.bands)
 
     @abstractmethod
     def mask(self, name: str) -> NDArray[np.uint8]:

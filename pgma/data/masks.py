@@ -11,6 +11,7 @@ from PIL import Image, ImageColor
 
 from pgma.data import images
 from pgma.data.images import ImageLike
+from pgma.data.object_ids import Ids, are_object_ids, count_ids
 from pgma.data.soft_edges import harden, pack, unpack
 from pgma.errors import PgmaError
 
@@ -79,7 +80,36 @@ class LabelImage:
         others = [value for value in self.areas if value not in (0, VOID)]
         # Among grey levels such as 128, white is one more class.
         indices = bool(self.palette) or all(int(value) < 100 for value in others)
-        return VOID if others and indices and not self.approximate else None
+        numbered = VOID - 1 in self.areas and VOID - 2 in self.areas
+        return VOID if others and indices and not (self.approximate or numbered) else None
+
+    @property
+    def classes(self) -> list[Value]:
+        """The values that are neither background nor void."""
+        return [each for each in self.areas if each not in (0, self.void)]
+
+    @cached_property
+    def ids(self) -> Ids:
+        return count_ids(self.codes, [VOID] if self.void == VOID else [])
+
+    def pick(
+        self, value: Value | tuple[int, ...] | None = None, instances: bool | None = None
+    ) -> NDArray[np.bool_]:
+        """See `read_mask`."""
+        classes = self.classes
+        listed = ", ".join(map(str, classes[:20])) + (", ..." if len(classes) > 20 else "")
+        if value is not None:
+            if not (mask := self.where(value)).any():
+                raise PgmaError(f"{self.name} has no value {value}: it holds {listed or 'only 0'}.")
+            return mask
+        if len(classes) > 1 and not (are_object_ids([self.ids]) if instances is None else instances):
+            raise PgmaError(
+                f"{self.name} holds several classes ({listed}): pick one, as in "
+                f"Example(..., value={classes[0]!r}) or --value {classes[0]!r}. If they are ids "
+                f"of objects, give instances=True or --instances."
+            )
+        mask = self.codes != 0
+        return mask if self.void is None else mask & ~self.where(self.void)
 
 
 def _from_array(array: NDArray[Any], name: str, lossy: bool) -> LabelImage:
@@ -175,18 +205,15 @@ def read_labels(source: ImageLike) -> LabelImage:
     return _from_array(images.to_array(source, name), name, lossy=False)
 
 
-def read_mask(source: ImageLike, value: Value | tuple[int, ...] | None = None) -> NDArray[np.bool_]:
-    """Where the one class of a mask is, or the class that `value` picks among several."""
-    labels = read_labels(source)
-    classes = [each for each in labels.areas if each not in (0, labels.void)]
-    listed = ", ".join(map(str, classes[:20])) + (", ..." if len(classes) > 20 else "")
-    if value is not None:
-        if not (mask := labels.where(value)).any():
-            raise PgmaError(f"{labels.name} has no value {value}: it holds {listed or 'only 0'}.")
-        return mask
-    if len(classes) > 1:
-        raise PgmaError(
-            f"{labels.name} holds several classes ({listed}): pick one, as in "
-            f"Example(..., value={classes[0]!r}) or --value {classes[0]!r}."
-        )
-    return labels.where(classes[0]) if classes else np.zeros(labels.codes.shape, bool)
+def read_mask(
+    source: ImageLike,
+    value: Value | tuple[int, ...] | None = None,
+    *,
+    instances: bool | None = None,
+) -> NDArray[np.bool_]:
+    """Where the one class of a mask is, or the class that `value` picks among several.
+
+    Ids of objects are one class. `instances` says whether the values are such ids; by default
+    the mask tells.
+    """
+    return read_labels(source).pick(value, instances)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
@@ -32,18 +32,29 @@ PathLike = str | os.PathLike[str]
 
 
 def read_labelled(
-    path: PathLike,
+    path: PathLike | Sequence[PathLike],
     *,
     names: Mapping[Value, str] | None = None,
     void: Value | None = None,
     min_area: float = 0.0,
+    bands: Sequence[int] | None = None,
+    instances: bool | None = None,
 ) -> LabelledSet:
     """Labels as COCO JSON, LabelMe, YOLO, VOC, CVAT masks, VIA, or `images/` and `masks/`.
 
-    The options are for labels that are mask images: `names` gives values their class names (and
-    so can make 0 a class), `void` is the value to ignore, and a class counts in an image only if
-    it covers more than the share `min_area`.
+    Several paths add up. The options are for labels that are mask images: `names` gives values
+    their class names (and so can make 0 a class), `void` is the value to ignore, and a class
+    counts in an image only if it covers more than the share `min_area`.
     """
+    paths = [path] if isinstance(path, str | os.PathLike) else path
+    data = reduce(LabelledSet.__add__, (_read_one(each, names, void, min_area) for each in paths))
+    chosen = tuple(bands) if bands else None
+    return replace(data, samples=tuple(replace(each, bands=chosen) for each in data.samples))
+
+
+def _read_one(
+    path: PathLike, names: Mapping[Value, str] | None, void: Value | None, min_area: float
+) -> LabelledSet:
     path = Path(path).expanduser()
     if not path.exists():
         raise PgmaError(f"{path} does not exist: check the path.")

@@ -1,7 +1,6 @@
 """What a user shows and names."""
 
 import hashlib
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import EllipsisType
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from pgma.data.images import ImageLike
 from pgma.data.labelled import LabelledSet, Sample, as_words
-from pgma.data.masks import Value, read_mask
+from pgma.data.masks import Value, read_labels
 from pgma.data.pictures import Picture
 from pgma.errors import PgmaError
 from pgma.limits import MAX_EXAMPLES
@@ -22,7 +21,9 @@ class Example:
     """An image of the target, with its mask, its box, or neither.
 
     `box` is (x0, y0, x1, y1) in pixels, or a list of those. `value` picks one class of a mask
-    that holds several. An empty mask makes a negative example: "nothing here is the target".
+    that holds several, and `instances` says whether its values are ids of objects of one class.
+    An empty mask makes a negative example: "nothing here is the target". `notes` say how the
+    image and the mask were read.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Example:
         box: Sequence[float] | Sequence[Sequence[float]] | None = None,
         *,
         value: Value | tuple[int, ...] | None = None,
+        instances: bool | None = None,
     ) -> None:
         if mask is not None and box is not None:
             raise PgmaError("An example has both a mask and a box: give just one.")
@@ -40,10 +42,16 @@ class Example:
         self.picture = Picture.of(image)
         self.boxes = None if box is None else self._check_boxes(box)
         self._bits: NDArray[np.uint8] | None = None
+        self.notes = list(self.picture.notes)
         if mask is not None:
-            name = str(mask) if isinstance(mask, str | os.PathLike) else "The mask"
-            aligned = self.picture.align(read_mask(mask, value).view(np.uint8), name)
+            labels = read_labels(mask)
+            aligned = self.picture.align(labels.pick(value, instances).view(np.uint8), labels.name)
             self._bits = np.packbits(aligned, axis=1)
+            if value is None and (count := len(labels.classes)) > 1:
+                self.notes.append(
+                    f"{labels.name}: its {count} values are read as ids of objects of one class. "
+                    f"If they are classes, pick one with --value."
+                )
 
     @property
     def mask(self) -> NDArray[np.bool_] | None:
@@ -87,7 +95,7 @@ class Example:
     @classmethod
     def of_sample(cls, sample: Sample, name: str, picture: Picture | None = None) -> "Example":
         """One class of a labelled image."""
-        picture = picture or Picture(sample.image)
+        picture = picture or sample.picture()
         if boxes := sample.boxes(name):
             return cls(picture, box=boxes)
         return cls(picture, sample.mask_on(picture, name) == 1)
@@ -161,7 +169,7 @@ def _exclusive_examples(sample: Sample, classes: Sequence[str]) -> dict[str, Exa
     A result gives a pixel one label, so where masks overlap the smaller keeps it: windows are cut
     out of the wall that they were drawn over.
     """
-    picture = Picture(sample.image)
+    picture = sample.picture()
     held = [name for name in classes if sample.negative or name in sample.classes]
     examples = {name: Example.of_sample(sample, name, picture) for name in held}
     areas = {name: int(x.mask.sum()) for name, x in examples.items() if x.mask is not None}
