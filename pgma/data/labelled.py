@@ -75,7 +75,7 @@ class LabelledSet:
         """The words that prompt for a class."""
         return self.texts.get(name, as_words(name))
 
-    def only(self, classes: Iterable[str]) -> "LabelledSet":
+    def only(self, classes: Iterable[str]) -> LabelledSet:
         """The same images with just these classes as targets, in this order."""
         chosen = tuple(dict.fromkeys(classes))
         for name in chosen:
@@ -83,16 +83,16 @@ class LabelledSet:
                 raise unknown_name(f"class of {self.name}", name, self.classes)
         return replace(self, classes=chosen)
 
-    def without(self, classes: Collection[str]) -> "LabelledSet":
+    def without(self, classes: Collection[str]) -> LabelledSet:
         """The same images without these classes as targets, under any spelling."""
         gone = set(map(class_identity, classes))
         return self.only(name for name in self.classes if class_identity(name) not in gone)
 
-    def where(self, keep: Callable[[Sample], bool]) -> "LabelledSet":
+    def where(self, keep: Callable[[Sample], bool]) -> LabelledSet:
         """Just some of the images."""
         return replace(self, samples=tuple(filter(keep, self.samples)))
 
-    def larger_than(self, share: float) -> "LabelledSet":
+    def larger_than(self, share: float) -> LabelledSet:
         """The same images, each holding only the classes that cover over this share of it."""
         samples = tuple(
             replace(x, classes=frozenset(n for n in x.classes if (x.mask(n) == 1).mean() > share))
@@ -100,7 +100,7 @@ class LabelledSet:
         )
         return replace(self, samples=samples)
 
-    def __add__(self, other: "LabelledSet") -> "LabelledSet":
+    def __add__(self, other: LabelledSet) -> LabelledSet:
         """Both sets' images, for training."""
         return LabelledSet(
             f"{self.name} + {other.name}",
@@ -110,7 +110,7 @@ class LabelledSet:
             notes=self.notes + other.notes,
         )
 
-    def checked(self) -> "LabelledSet":
+    def checked(self) -> LabelledSet:
         """This set without classes that no image holds; an error if that leaves none."""
         held = [name for name, samples in self.by_class.items() if samples]
         if not held:

@@ -102,7 +102,9 @@ class LabelImage:
             if not (mask := self.where(value)).any():
                 raise PgmaError(f"{self.name} has no value {value}: it holds {listed or 'only 0'}.")
             return mask
-        if len(classes) > 1 and not (are_object_ids([self.ids]) if instances is None else instances):
+        if len(classes) > 1 and not (
+            are_object_ids([self.ids]) if instances is None else instances
+        ):
             raise PgmaError(
                 f"{self.name} holds several classes ({listed}): pick one, as in "
                 f"Example(..., value={classes[0]!r}) or --value {classes[0]!r}. If they are ids "

@@ -77,7 +77,7 @@ class Example:
     def _check_boxes(self, box: Any) -> list[list[float]]:
         try:
             boxes = np.atleast_2d(np.asarray(box, float))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             boxes = np.empty(0)
         if boxes.ndim != 2 or boxes.shape[1] != 4 or not boxes.size or not np.isfinite(boxes).all():
             raise PgmaError(f"{box!r} is not a box: give (x0, y0, x1, y1) in pixels.")
@@ -93,7 +93,7 @@ class Example:
         return boxes.tolist()
 
     @classmethod
-    def of_sample(cls, sample: Sample, name: str, picture: Picture | None = None) -> "Example":
+    def of_sample(cls, sample: Sample, name: str, picture: Picture | None = None) -> Example:
         """One class of a labelled image."""
         picture = picture or sample.picture()
         if boxes := sample.boxes(name):

@@ -79,7 +79,7 @@ class ShapeSample(Sample):
         shapes: Sequence[Shape],
         size: tuple[int, int] | None = None,
         negative: bool = False,
-    ) -> "ShapeSample":
+    ) -> ShapeSample:
         classes = frozenset(shape.label for shape in shapes if shape.label is not None)
         return cls(image, classes, shapes, size, negative=negative)
 
