@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -11,8 +12,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pgma.data import images
-from pgma.data.images import ImageLike
+from pgma.data.bands import select_bands
+from pgma.data.images import File, ImageLike
 from pgma.errors import PgmaError
+
+if TYPE_CHECKING:
+    from pgma.data.tiff import Tiff
 
 Box = tuple[int, int, int, int]
 
@@ -28,6 +33,9 @@ _SIDEWAYS = (
 
 class Picture:
     """An upright RGB image from a path, a Pillow image, an array, a tensor or a file's bytes.
+
+    `page` picks a picture from a stack, and counts from 0. `bands` count from 1: one is shown as
+    grey, and two or three as red, green and blue. `notes` say what of the file is not used.
 
     It takes its own copy, so it outlives changes to its source. `size` is (width, height).
     """
@@ -47,55 +55,74 @@ class Picture:
         self._file: bytes | None = None
         self._turn: Image.Transpose | None = None
         self._resized: dict[int, torch.Tensor] = {}
+        self._digest: str | None = None
         if isinstance(source, str | os.PathLike):
             self.name = str(source)
-            source = images.read_file(source)
-        if isinstance(source, bytes):
-            self._file = source
-            header = images.open_image(source, self.name)
-            with images.decoding(self.name):
-                if page:
-                    header.seek(page)
-                self._turn = images.exif_turn(header)
-            width, height = header.size
-            self.size = (height, width) if self._turn in _SIDEWAYS else (width, height)
+        if isinstance(source, str | os.PathLike | bytes):
+            if tiff := images.open_tiff(source, self.name):
+                self._open_tiff(tiff, source)
+            else:
+                self._open(source)
             return
+        images.check_page(page, 1, name)
         if isinstance(source, Image.Image):
             images.check_size(source.size, name)
             with images.decoding(name):
                 self._turn = images.exif_turn(source)
-                self.image = self._upright(source.copy())
+                self.image = self._upright(source.copy(), self.bands)
         else:
-            self.image = self._upright(images.array_to_image(images.to_array(source, name), name))
+            self.image = self._upright(images.render_array(source, self.bands, name))
         self.size = self.image.size
 
     @staticmethod
-    def of(source: "ImageLike | Picture") -> "Picture":
+    def of(source: ImageLike | Picture) -> Picture:
         return source if isinstance(source, Picture) else Picture(source)
 
-    def _upright(self, image: Image.Image) -> Image.Image:
-        if self.bands:
-            planes = image.split()
-            if not all(1 <= band <= len(planes) for band in self.bands) or len(self.bands) > 3:
-                raise PgmaError(f"{self.name} has {len(planes)} bands: pick up to three of them.")
-            picked = [planes[band - 1] for band in self.bands]
-            picked += [Image.new("L", image.size)] * (len(picked) == 2)
-            image = picked[0] if len(picked) == 1 else Image.merge("RGB", picked)
-        image = images.to_rgb(image, self.name)
+    def _open(self, source: File) -> None:
+        self._file = images.read_file(source)
+        header = images.open_image(self._file, self.name, self.page)
+        with images.decoding(self.name):
+            self._turn = images.exif_turn(header)
+            # A camera's MPO is one photo with previews.
+            if header.format != "MPO" and getattr(header, "is_animated", False):
+                self.notes = ("only one of its frames is used",)
+            if self.bands is not None:
+                count = len(images.in_bands(header).getbands())
+                select_bands(count, None, self.bands, self.name)
+        self.size = self._turned(header.size)
+
+    def _open_tiff(self, tiff: Tiff, source: File) -> None:
+        page = images.tiff_page(tiff, self.page)
+        with images.decoding(self.name):
+            self._turn = images.TURNS.get(page.orientation)
+            self.size = self._turned(page.size)
+            self.notes = tiff.select(page, self.bands).notes + tiff.notes
+            if len(tiff.pages) == 1:
+                self._file = images.read_file(source)
+            else:
+                # A stack may be larger than memory, so this page's pixels are the copy.
+                self._digest = tiff.digest()
+                self.image = self._upright(tiff.image(page, self.bands))
+
+    def _turned(self, size: tuple[int, int]) -> tuple[int, int]:
+        return (size[1], size[0]) if self._turn in _SIDEWAYS else size
+
+    def _upright(self, image: Image.Image, bands: Sequence[int] | None = None) -> Image.Image:
+        image = images.to_rgb(image, bands, self.name)
         return image if self._turn is None else image.transpose(self._turn)
 
     def _decode(self, at_least: int | None) -> Image.Image:
         assert self._file is not None
-        image = images.open_image(self._file, self.name)
         with images.decoding(self.name):
-            if self.page:
-                image.seek(self.page)
-            elif (deep := images.deep_colour(image, self._file)) is not None:
-                image = images.array_to_image(deep, self.name)
+            if tiff := images.open_tiff(self._file, self.name):
+                return self._upright(tiff.image(images.tiff_page(tiff, 0), self.bands))
+            image = images.open_image(self._file, self.name)
+            if (deep := images.deep_colour(image, self._file)) is not None:
+                return self._upright(images.render_array(deep, self.bands, self.name))
             if at_least:
                 image.draft(None, (at_least, at_least))
             image.load()
-            return self._upright(image)
+            return self._upright(image, self.bands)
 
     @cached_property
     def image(self) -> Image.Image:
@@ -112,11 +139,13 @@ class Picture:
 
     @cached_property
     def key(self) -> str:
-        """A digest of the content."""
-        content = self._file or repr(self.size).encode() + self.image.tobytes()
-        if self._file and (self.page or self.bands):
-            content += repr((self.page, self.bands)).encode()
-        return hashlib.sha256(content).hexdigest()[:32]
+        """A digest of the content, and of which page and bands of a file it is."""
+        digest = self._digest or _sha256(
+            self._file or repr(self.size).encode() + self.image.tobytes()
+        )
+        if self.page or self.bands:
+            digest = _sha256(" ".join(map(str, [digest, self.page, *(self.bands or ())])).encode())
+        return digest[:32]
 
     def pixels(self, side: int) -> torch.Tensor:
         """The image squeezed to a square: (side, side, 3) bytes."""
@@ -126,7 +155,7 @@ class Picture:
             self._resized[side] = torch.from_numpy(np.array(square))
         return self._resized[side]
 
-    def crop(self, box: Box) -> "Picture":
+    def crop(self, box: Box) -> Picture:
         """The part within (x0, y0, x1, y1)."""
         return self if box == (0, 0, *self.size) else Picture(self.image.crop(box), self.name)
 
@@ -146,3 +175,7 @@ class Picture:
             f"{name} is {width} x {height}, but its image ({self.name}) is {self.size[0]} x "
             f"{self.size[1]}: use the mask that belongs to it, at the same size."
         )
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
         supports: tuple[str, ...],
         found: NDArray[np.bool_],
         truth: NDArray[np.uint8],
-    ) -> "Outcome":
+    ) -> Outcome:
         valid, actual = truth != VOID, truth == 1
         counts = [int(np.count_nonzero(x)) for x in (found & actual, found & valid, actual, valid)]
         return cls(name, query, supports, *counts, has_void=counts[-1] < truth.size)  # type: ignore[arg-type, misc]
