@@ -46,6 +46,8 @@ def evaluate(
     label: o.Labels = None,
     void: o.Void = None,
     min_area: o.MinArea = 0.0,
+    bands: o.Bands = None,
+    instances: o.Instances = None,
     json: Annotated[Path | None, Option(help="Write the report here too.")] = None,
     best_examples: Annotated[
         bool, Option("--best-examples", help="List the images that make the best examples.")
@@ -64,6 +66,7 @@ def evaluate(
     labelled = inputs.read_data(
         data, classes, label, void, min_area,
         benchmark=benchmark, split=split, fold=fold, masks=masks, coco=coco,
+        bands=bands, instances=instances,
     )  # fmt: skip
     folds = sorted({labelled.folds[name] for name in labelled.classes if name in labelled.folds})
     report = pgma.evaluate(

@@ -1,10 +1,14 @@
 """The standard benchmarks, each read from the layout of its usual download."""
 
 import os
+import tomllib
 from collections import defaultdict
 from dataclasses import replace
+from functools import cache
+from importlib import resources
 from pathlib import Path
 
+from pgma.data.episodes import CLASS_FIRST
 from pgma.data.formats.coco import read_coco
 from pgma.data.formats.mask_files import VOC_CLASSES, MaskSample
 from pgma.data.formats.shapes import read_text
@@ -15,6 +19,16 @@ from pgma.errors import PgmaError
 
 Folder = str | os.PathLike[str]
 FOLDS = range(4)
+VOID_SUBSET = "val_void"
+
+
+@cache
+def _shipped() -> dict[str, dict[str, set[str]]]:
+    tables = tomllib.loads(resources.read_text("pgma.data", "benchmarks.toml"))
+    return {
+        name: {key: set(words.split()) for key, words in table.items()}
+        for name, table in tables.items()
+    }
 
 
 def _need(path: Path, what: str) -> Path:
@@ -40,19 +54,27 @@ def pascal5i(
     `split` names a list in ImageSets/Segmentation, and `masks` a folder of masks. A split whose
     name starts with "train" has every class but the fold's, takes in SBD's images if
     SegmentationClassAug is there, and never holds a val image. Any other has the fold's classes,
-    on the pairs of ImageSets/Pascal5i if that is there.
+    on HSNet's pairs, or on those of ImageSets/Pascal5i if that is there. "val_void" needs no list:
+    it is the subset of val that pgma's own figures are from.
     """
     root = Path(root).expanduser()
     root = next((p for p in (root / "VOC2012", root / "VOCdevkit/VOC2012") if p.is_dir()), root)
     lists = _need(root / "ImageSets/Segmentation", "VOC2012")
 
     def listed(name: str) -> list[str]:
+        if name == VOID_SUBSET and not (lists / f"{name}.txt").exists():
+            from_2007 = {image for image in listed("val") if image.startswith("2007_")}
+            return sorted(from_2007 - _shipped()[VOID_SUBSET]["left_out"])
         return read_text(_need(lists / f"{name}.txt", "a VOC2012 with that split")).split()
 
     training = split.startswith("train")
     choices = ["SegmentationClass", "SegmentationClassAug"][:: -1 if training else 1]
-    masks = masks or next((name for name in choices if (root / name).is_dir()), choices[0])
-    folder = _need(root / masks, "a VOC2012 with those masks")
+    preferred = ["SegmentationClassVoid"] if split == VOID_SUBSET else []
+    found = next((name for name in preferred + choices if (root / name).is_dir()), None)
+    if masks and found and not (root / masks).is_dir():
+        raise PgmaError(f"{root / masks} does not exist: leave out --masks to use {found}.")
+    masks = masks or found or choices[0]
+    folder = _need(root / masks, "a VOC2012 with its masks")
     ids = listed(split)
     if training:
         extra = [path.stem for path in find_images(folder)] if masks.endswith("Aug") else []
@@ -64,19 +86,27 @@ def pascal5i(
             image, _, index = line.partition("__")
             pairs[image].add(VOC_CLASSES[int(index) - 1])
     values = {name: (index,) for index, name in enumerate(VOC_CLASSES, start=1)}
+    left_out = {} if training else _shipped()["pascal5i_left_out"]
     samples = []
     for image in ids:
         file = folder / f"{image}.png"
-        areas = {} if pairs else read_labels(file).areas
-        classes = pairs[image] if pairs else {n for n, (index,) in values.items() if index in areas}
+        if pairs:
+            classes = pairs[image]
+        else:
+            areas = read_labels(file).areas
+            classes = {name for name, (index,) in values.items() if index in areas}
+            classes -= {name for name, images in left_out.items() if image in images}
         photo = root / "JPEGImages" / f"{image}.jpg"
         samples.append(MaskSample(photo, frozenset(classes), file, values, VOID))
+    facts = {"split": split, "masks": masks}
+    if not training:
+        facts["pairs"] = "ImageSets/Pascal5i" if pairs else "HSNet's lists"
     data = LabelledSet(
         "PASCAL-5i",
         tuple(samples),
         VOC_CLASSES,
         folds={name: index // 5 for index, name in enumerate(VOC_CLASSES)},
-        facts={"split": split, "masks": masks},
+        facts=facts,
     )
     return _choose_fold(data, fold, training)
 
@@ -95,7 +125,7 @@ def coco20i(root: Folder, split: str = "val", *, fold: int | None = None) -> Lab
         )
     data = read_coco(files[0])
     folds = {name: index % len(FOLDS) for index, name in enumerate(data.classes)}
-    facts = {"split": files[0].stem.removeprefix("instances_")}
+    facts = {"split": files[0].stem.removeprefix("instances_")} | CLASS_FIRST
     data = replace(data, name="COCO-20i", folds=folds, facts=facts)
     return _choose_fold(data, fold, split.startswith("train"))
 
@@ -119,17 +149,37 @@ def fss1000(
 ) -> LabelledSet:
     """FSS-1000: a folder for each class, in which 1.jpg has the mask 1.png.
 
-    `test_classes` is the published list of test classes, by default fss_test_set.txt in `root`.
-    Training has the other classes. With no list, evaluation has every class.
+    Evaluation has the test classes, and training the others. They are listed in the file
+    `test_classes`, or else in fss_test_set.txt in `root`, or else are the 240 published ones. A
+    folder that lacks most of those, and has no list, is scored whole, and a note says so.
     """
     root = _need(Path(root).expanduser(), "FSS-1000")
-    listing = Path(test_classes or root / "fss_test_set.txt")
+    listing = Path(test_classes or root / "fss_test_set.txt").expanduser()
+    while (root / "fewshot_data").is_dir():
+        root /= "fewshot_data"
     folders = sorted(path for path in root.iterdir() if path.is_dir())
-    if test_classes or listing.exists() or split.startswith("train"):
-        if not listing.exists():
-            raise PgmaError(f"{listing} does not exist: put FSS-1000's list of test classes there.")
-        test = set(map(str.strip, read_text(listing).splitlines()))
-        folders = [path for path in folders if (path.name in test) != split.startswith("train")]
+    held, training = {folder.name for folder in folders}, split.startswith("train")
+    test, origin = _shipped()["fss1000"]["test_classes"], "the published list"
+    has_list = len(test & held) > len(test) / 2
+    if test_classes or listing.exists():
+        lines = read_text(listing).splitlines()
+        test, origin, has_list = {line.strip() for line in lines} - {""}, listing.name, True
+
+    notes = []
+    if has_list:
+        folders = [folder for folder in folders if (folder.name in test) != training]
+        facts = {"split": split if training else "test", "test_classes": origin}
+        if not training and (missing := sorted(test - held)):
+            facts["test_classes"] += f", less {len(missing)} that are missing"
+            notes.append(f"{root} lacks these test classes: {', '.join(missing)}.")
+    elif training:
+        raise PgmaError(f"{listing} does not exist: put FSS-1000's list of test classes there.")
+    else:
+        facts = {"split": "every class in the folder, not the published test split"}
+        notes.append(
+            f"{root} has no {listing.name}, and {len(test & held)} of FSS-1000's {len(test)} test "
+            f"classes: all its classes are scored, so the score compares with no published one."
+        )
     samples = [
         MaskSample(photo, frozenset([folder.name]), mask, {folder.name: None}, None)
         for folder in folders
@@ -137,4 +187,4 @@ def fss1000(
         if photo.suffix != ".png" and (mask := photo.with_suffix(".png")).exists()
     ]
     names = tuple(folder.name for folder in folders)
-    return LabelledSet("FSS-1000", tuple(samples), names, facts={"split": split}).checked()
+    return LabelledSet("FSS-1000", tuple(samples), names, facts=facts, notes=tuple(notes)).checked()

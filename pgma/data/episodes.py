@@ -1,10 +1,15 @@
 """Seeded episodes: a query, a class, and examples of it."""
 
 import random
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, cycle, islice, pairwise
 
 from pgma.data.labelled import LabelledSet, Sample
+
+CLASS_FIRST = {"sampling_with_an_episode_count": "a class, then its images"}
+"""Among a set's facts, this asks for HSNet's way of drawing COCO-20i's episodes."""
 
 
 @dataclass(frozen=True)
@@ -44,21 +49,36 @@ def scoring_episodes(
 
     With `absent`, each query is swapped for an image that lacks the class.
     """
-    folds: dict[int | None, list[tuple[Sample, str]]] = {}
+    folds: dict[int | None, list[str]] = {}
     for name in usable_classes(data, shots):
-        folds.setdefault(data.folds.get(name), []).extend((s, name) for s in data.by_class[name])
+        folds.setdefault(data.folds.get(name), []).append(name)
+    class_first = count and CLASS_FIRST.items() <= data.facts.items()
     episodes = []
-    for fold, pairs in folds.items():
-        order = list(range(len(pairs)))
-        seeded(seed, fold).shuffle(order)
-        chosen = sorted(divmod(i, len(pairs))[::-1] for i in range(count or len(pairs)))
-        for place, repeat in sorted((order[place], repeat) for place, repeat in chosen):
+    for fold, names in folds.items():
+        pairs = [(sample, name) for name in names for sample in data.by_class[name]]
+        sizes, rng = [len(data.by_class[name]) for name in names], seeded(seed, fold)
+        draw = _draw_classes if class_first else _draw_pairs
+        times = Counter(draw(sizes, count or len(pairs), rng))
+        for place, repeat in sorted((each, n) for each in times for n in range(times[each])):
             query, name = pairs[place]
-            rng = seeded(seed, name, query.image.name, repeat)
+            rng = seeded(seed, name, query.image.name, repeat, *[query.page] * bool(query.page))
             if absent and (query := draw_lacking(data, name, rng)) is None:  # type: ignore[assignment]
                 continue
             episodes.append(draw_episode(data, query, name, shots, rng))
     return episodes
+
+
+def _draw_pairs(sizes: Sequence[int], count: int, rng: random.Random) -> list[int]:
+    """Places among the pairs of classes of these sizes. None repeats until all have been drawn."""
+    order = list(range(sum(sizes)))
+    rng.shuffle(order)
+    return list(islice(cycle(order), count))
+
+
+def _draw_classes(sizes: Sequence[int], count: int, rng: random.Random) -> list[int]:
+    """Places among the same pairs, with every class as likely as any other."""
+    spans = [range(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+    return [rng.choice(rng.choice(spans)) for _ in range(count)]
 
 
 def draw_lacking(
