@@ -127,7 +127,7 @@ def test_outlines_keep_holes_and_codes_keep_corners():
 
     mask = np.ones((30, 40), bool)
     mask[5:12, 5:15] = mask[18:25, 20:35] = False
-    instance = Instance(0, 1.0, 0, 0, mask)
+    instance = Instance(0, 0, 0, mask)
     ImageDraw.Draw(canvas := Image.new("1", (40, 30))).polygon(
         instance.outline().ravel().tolist(), 1, 1
     )
@@ -188,7 +188,8 @@ def test_names_never_collide(finder, tmp_path):
         save(scene(seed)[0], tmp_path / name)
     pgma.label_folder(prompt(finder), [tmp_path / "one", tmp_path / "two"], tmp_path / "out")
     pgma.label_folder(prompt(finder), tmp_path / "three", tmp_path / "out")
-    pairs = Records(tmp_path / "out").masks()
+    records = Records(tmp_path / "out")
+    pairs = [(records.source(each), records.out / f"{each.name}.png") for each in records]
     assert len({str(mask).lower() for _, mask in pairs}) == 5
     for image, mask in pairs:
         seed = names.index(image.relative_to(tmp_path).as_posix())
@@ -210,7 +211,7 @@ def test_inputs_and_users_labels_are_never_overwritten(finder, photos):
     pgma.label_folder(prompt(finder), photos / "p2.png", out)
     corrected = save(scene(3)[1], out / "p2.png").read_bytes()
     assert pgma.label_folder(prompt(finder), photos / "p2.png", out).kept == 1
-    assert pgma.label_folder(prompt(finder, ("x", "y")), photos / "p2.png", out).failures
+    assert not pgma.label_folder(prompt(finder, ("x", "y")), photos / "p2.png", out).failures
     assert [(out / name).read_bytes() for name in ("p1.png", "p2.png")] == [theirs, corrected]
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from pgma.cli import inputs
 from pgma.cli import options as o
@@ -15,8 +15,10 @@ from pgma.errors import PgmaError
 
 
 @contextmanager
-def _starting_up() -> Iterator[None]:
+def _starting_up(command: Context) -> Iterator[None]:
     """Collect no garbage among the imports' lasting objects: that is a third of their time."""
+    # Extension modules would report whatever is still frozen at exit as leaked.
+    command.call_on_close(gc.unfreeze)
     gc.disable()
     try:
         yield
@@ -26,6 +28,7 @@ def _starting_up() -> Iterator[None]:
 
 
 def segment(
+    command: Context,
     photos: Annotated[list[Path], Argument(help="Image files, or folders of them.")],
     out: Annotated[Path, Option(help="The folder for the results.")] = Path("results"),
     example: o.Images = None,
@@ -37,6 +40,8 @@ def segment(
     classes: o.Classes = None,
     label: o.Labels = None,
     void: o.Void = None,
+    instances: o.Instances = None,
+    bands: o.Bands = None,
     no_text: o.NoText = False,
     prompt: o.SavedPrompt = None,
     save_prompt: Annotated[Path | None, Option(help="Save the prompt to this file.")] = None,
@@ -60,17 +65,27 @@ def segment(
     for path in photos:
         if not path.exists():
             raise PgmaError(f"{path} does not exist: check the path.")
-    if examples is None and (classes or label or void):
-        raise PgmaError("--classes, --label and --void describe --examples: give that too.")
-    with _starting_up():
+    with _starting_up(command):
         from pgma.labelling import label_folder
         from pgma.labelling.job import check_formats
 
         wanted = ["png", "overlay", *inputs.listed(",".join(formats or []))]
         check_formats(wanted)
         o.load_plugins(plugin)
-        data = inputs.read_data(examples, classes, label, void) if examples else None
-        targets = inputs.read_targets(example, mask, box, value, name, data, no_text)
+        targets = inputs.gather_targets(
+            example=example,
+            mask=mask,
+            box=box,
+            value=value,
+            name=name,
+            examples=examples,
+            classes=classes,
+            label=label,
+            void=void,
+            no_text=no_text,
+            bands=bands,
+            instances=instances,
+        )
         segmenter = inputs.make_segmenter(
             targets,
             prompt,
@@ -94,10 +109,19 @@ def segment(
     def report(failure: str) -> None:
         print(f"pgma: skipped: {failure}", file=sys.stderr)
 
-    summary = label_folder(segmenter, photos, out, formats=wanted, on_failure=report)
+    summary = label_folder(
+        segmenter,
+        photos,
+        out,
+        formats=wanted,
+        bands=inputs.parse_bands(bands),
+        on_failure=report,
+        on_note=o.say,
+    )
     counts = {
         "labelled": summary.labelled,
-        "already done": summary.kept,
+        "already done": summary.kept - summary.corrected,
+        "corrected by you": summary.corrected,
         "failed": len(summary.failures),
     }
     tally = ", ".join(f"{count} {what}" for what, count in counts.items() if count)

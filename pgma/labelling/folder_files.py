@@ -4,15 +4,25 @@ import csv
 import json
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property
 from html import escape
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 from urllib.parse import quote
 
 import yaml
 
+from pgma.data.corrections import coco_entry
 from pgma.data.drawing import PALETTE
-from pgma.data.records import Record, Records, relative_to
+from pgma.data.records import COCO_FILE, Record, Records, relative_to
+from pgma.labelling.image_files import shown_image
+
+FOLDER_FILES = {
+    "png": "labelmap.txt",
+    "overlay": "index.html",
+    "coco": COCO_FILE,
+    "yolo": "yolo/data.yaml",
+}
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -31,6 +41,12 @@ small {{ display: block; opacity: 0.75; }}
 """
 
 
+def _scored(record: Record) -> list[tuple[str, float, float]]:
+    """The name, score and area of each class that was looked for in an image."""
+    rows = zip(record.names, record.facts["scores"], record.facts["areas"], strict=True)
+    return [row for row in rows if row[1] is not None]
+
+
 class FolderFiles:
     """Writers for the finished images, `names`, of one folder."""
 
@@ -40,12 +56,13 @@ class FolderFiles:
     def writers(self, formats: Collection[str]) -> dict[str, Callable[[TextIO], None]]:
         """What writes each file, by its path in the folder."""
         by_format = {
-            "png": ("labelmap.txt", self.label_map),
-            "overlay": ("index.html", self.contact_sheet),
-            "coco": ("coco.json", self.coco),
-            "yolo": ("yolo/data.yaml", self.yolo_names),
+            "png": self.label_map,
+            "overlay": self.contact_sheet,
+            "coco": self.coco,
+            "yolo": self.yolo_names,
         }
-        return {"scores.csv": self.scores} | dict(by_format[x] for x in formats if x in by_format)
+        wanted = {FOLDER_FILES[x]: write for x, write in by_format.items() if x in formats}
+        return wanted | {"scores.csv": self.scores}
 
     def _each(self, names: Sequence[str] | None = None) -> Iterator[Record]:
         return filter(None, map(self.records.get, self.names if names is None else names))
@@ -65,50 +82,72 @@ class FolderFiles:
             return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
         rows = csv.writer(file)
-        rows.writerow(["image", "target", "score", "area", "certainty"])
+        rows.writerow(["image", "target", "score", "area", "certainty", "corrected"])
         for record in self._each():
-            facts = record.facts
-            for name, *numbers in zip(self.classes, facts["scores"], facts["areas"], strict=True):
-                rounded = [round(each, 4) for each in (*numbers, facts["certainty"])]
-                rows.writerow([as_text(record.name), as_text(name), *rounded])
+            for name, *numbers in _scored(record):
+                rounded = [round(each, 4) for each in (*numbers, record.facts["certainty"])]
+                rows.writerow(
+                    [as_text(record.name), as_text(name), *rounded, int(record.corrected)]
+                )
 
     def contact_sheet(self, file: TextIO) -> None:
         order = sorted((record.facts["certainty"], record.name) for record in self._each())
         file.write(_PAGE.format(count=len(order)))
         for record in self._each([name for _, name in order]):
             link, facts = quote(os.fsencode(f"overlays/{record.name}.jpg")), record.facts
-            each = zip(self.classes, facts["scores"], facts["areas"], strict=True)
-            found = ", ".join(f"{name} {score:.2f}" for name, score, area in each if area)
+            found = ", ".join(
+                f"{name} {score:.2f}" for name, score, area in _scored(record) if area
+            )
+            verdict = "corrected" if record.corrected else f"certainty {facts['certainty']:.2f}"
             file.write(
                 f'<figure><a href="{link}"><img src="{link}" alt="" loading="lazy"></a>'
-                f"<figcaption>{escape(record.name)}<small>certainty {facts['certainty']:.2f}; "
+                f"<figcaption>{escape(record.name)}<small>{verdict}; "
                 f"{escape(found) or 'nothing found'}</small></figcaption></figure>\n"
             )
         file.write("</main>\n</html>\n")
 
+    @cached_property
+    def _coco_images(self) -> tuple[Path, dict[str, str]]:
+        """The folder that the images are in, and each one's path below it, by its name."""
+        paths = {
+            record.name: shown_image(record, self.records)
+            for record in self._each()
+            if "annotations" in record.facts
+        }
+        root = Path(os.path.commonpath([x.parent for x in paths.values()] or [self.records.out]))
+        return root, {name: path.relative_to(root).as_posix() for name, path in paths.items()}
+
+    def coco_facts(self) -> dict[str, Any]:
+        """What it takes to tell, later, which images of coco.json the user has edited."""
+        file_names = self._coco_images[1]
+        entries = {
+            record.name: coco_entry(record.facts["annotations"], record.names, record.labels)
+            for record in self._each(list(file_names))
+        }
+        return {"file_names": file_names, "entries": entries}
+
     def coco(self, file: TextIO) -> None:
-        sources = [self.records.source(record) for record in self._each()]
-        root = Path(os.path.commonpath([path.parent for path in sources] or [self.records.out]))
+        root, file_names = self._coco_images
+        ids = {name: number for number, name in enumerate(self.classes, start=1)}
         head = {
             "info": {
                 "description": "Model-labelled by pgma",
                 "image_folder": relative_to(root, self.records.out),
             },
             "licenses": [],
-            "categories": [
-                {"id": i, "name": n, "supercategory": ""} for i, n in enumerate(self.classes, 1)
-            ],
+            "categories": [{"id": i, "name": name, "supercategory": ""} for name, i in ids.items()],
             "images": [
-                {"id": number, "file_name": path.relative_to(root).as_posix()}
-                | dict(zip(("width", "height"), record.facts["size"], strict=True))
-                for number, (path, record) in enumerate(zip(sources, self._each(), strict=True), 1)
+                {"id": number, "file_name": file_names[record.name]}
+                | dict(zip(("width", "height"), record.size, strict=True))
+                for number, record in enumerate(self._each(list(file_names)), start=1)
             ],
         }
         file.write(json.dumps(head)[:-1] + ', "annotations": [')
         count = 0
-        for number, record in enumerate(self._each(), start=1):
-            for annotation in record.facts.get("annotations", []):
+        for number, record in enumerate(self._each(list(file_names)), start=1):
+            for annotation in record.facts["annotations"]:
                 count += 1
+                category = {"category_id": ids[record.names[annotation["category_id"] - 1]]}
                 file.write(",\n" if count > 1 else "\n")
-                json.dump({"id": count, "image_id": number, **annotation}, file)
+                json.dump({"id": count, "image_id": number, **annotation, **category}, file)
         file.write("\n]}\n")

@@ -9,18 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_masks
 
-from pgma.predict import Result
-
 
 @dataclass(frozen=True)
 class Instance:
-    """One connected region of a target: `mask` is its box, whose top left is at `x`, `y`."""
+    """One connected region of a class: `mask` is its box, whose top left is at `x`, `y`."""
 
     target: int
-    score: float
     x: int
     y: int
     mask: NDArray[np.bool_]
+
+    def mean(self, values: NDArray[Any]) -> float:
+        """The mean, over the region, of a map of the whole image."""
+        height, width = self.mask.shape
+        return float(values[self.y : self.y + height, self.x : self.x + width][self.mask].mean())
 
     def outline(self) -> NDArray[Any]:
         """One polygon through the centres of its rim pixels, with a slit to each hole: (N, 2)."""
@@ -51,17 +53,9 @@ class Instance:
         return {"size": [height, width], "counts": code["counts"].decode()}
 
 
-def find_instances(result: Result) -> Iterator[Instance]:
-    """Each region, scored by its mean probability times its target's presence."""
-    for target, presence in enumerate(result.scores):
-        mask = result.mask(target).view(np.uint8)
-        if not mask.any():
-            continue
-        probability = result.probability(target)
-        _, regions, stats, _ = cv2.connectedComponentsWithStats(mask)
-        for number, (x, y, width, height, _) in enumerate(stats[1:].tolist(), start=1):
-            box = (slice(y, y + height), slice(x, x + width))
-            own = regions[box] == number
-            yield Instance(
-                target, round(float(probability[box][own].mean() * presence), 4), x, y, own
-            )
+def find_instances(labels: NDArray[np.uint8], target: int) -> Iterator[Instance]:
+    """Each region of one class, which counts from 0."""
+    mask = (labels == target + 1).view(np.uint8)
+    _, regions, stats, _ = cv2.connectedComponentsWithStats(mask)
+    for number, (x, y, width, height, _) in enumerate(stats[1:].tolist(), start=1):
+        yield Instance(target, x, y, regions[y : y + height, x : x + width] == number)

@@ -1,33 +1,26 @@
 """The long run: many photos in, nothing lost."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pgma import processes
 from pgma.data.pictures import Picture
-from pgma.data.records import Record, Records, relative_to
+from pgma.data.records import RECORDS_FOLDER
 from pgma.errors import PgmaError, unknown_name
 from pgma.files import PARTIAL_SUFFIX
-from pgma.labelling.folder_files import FolderFiles
-from pgma.labelling.image_files import render
-from pgma.labelling.naming import name_photos
-from pgma.models.encoder import digest
-from pgma.predict import Segmenter
+from pgma.labelling.finding import find_photos
+from pgma.labelling.naming import Photo, name_photos
+from pgma.labelling.output_folder import OutputFolder, formats_in
+from pgma.labelling.report import Listener, Report, Summary, some
+from pgma.labelling.team import Team
+from pgma.predict import Result, Segmenter
 from pgma.progress import progress_bar
 
 FORMATS = ("png", "overlay", "coco", "yolo", "labelme")
 PathLike = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Summary:
-    """How many photos were `labelled` now and `kept` from an earlier run, and what went wrong."""
-
-    labelled: int
-    kept: int
-    failures: list[str]
 
 
 def check_formats(formats: Collection[str]) -> None:
@@ -41,108 +34,144 @@ def label_folder(
     out: PathLike,
     *,
     formats: Collection[str] = ("png", "overlay"),
+    bands: Sequence[int] | None = None,
     progress: bool = True,
-    on_failure: Callable[[str], None] | None = None,
+    on_failure: Listener = None,
+    on_note: Listener = None,
 ) -> Summary:
     """Segment image files and folders, and write the results to `out`.
 
-    A photo that cannot be read is reported and skipped. Run it again to resume. It replaces only
-    files that it wrote itself and that nobody has changed. Processes under torchrun share it.
+    A photo that cannot be read is reported and skipped. Run it again to resume. Formats that `out`
+    already has are kept up too, and a result that the user has corrected is carried to all of them.
+    `bands` are as for `Picture`. Processes under torchrun share the work.
     """
     check_formats(formats)
-    records = Records(Path(out).expanduser())
-    if records.out.is_file():
+    out = Path(out).expanduser()
+    if out.is_file():
         raise PgmaError(f"{out} is a file: give a folder for the results.")
-    names = name_photos([photos] if isinstance(photos, str | os.PathLike) else photos, records)
-    for record in records:
-        if tuple(record.facts["names"]) != segmenter.names and records.source(record) not in names:
-            raise PgmaError(
-                f"{out} holds results for other targets ({', '.join(record.facts['names'])}): "
-                f"choose another output folder."
-            )
-    first = processes.join()[0] == 0
-    for leftover in records.out.rglob(f".*{PARTIAL_SUFFIX}") if first else ():
-        leftover.unlink()
-    processes.gather([])  # Every process has named the photos before any writes.
+    given = [photos] if isinstance(photos, str | os.PathLike) else photos
+    paths = [Path(each).expanduser() for each in given]
+    report, team = Report(on_failure, on_note), Team(out / RECORDS_FOLDER)
+    folder = OutputFolder(out, formats, report)
 
-    job = _Job(segmenter, records, formats, on_failure)
-    job.label(processes.own_share(list(names.items())), progress and first)
-    counts = processes.gather([(job.labelled, job.kept)])
-    if first:
-        job.write_folder_files()
+    plan = team.lead(lambda: _plan(folder, paths, segmenter.names))
+    folder.formats |= plan.formats
+    job = _Job(segmenter, folder, plan, bands, progress and team.leads)
+    # What is left is shared anew, since an earlier run may have done all of one process's photos.
+    left = team.gather(job.survey(processes.own_share(plan.photos)))
+    job.label(processes.own_share(left))
+    remarks = defaultdict(dict[Path, None])
+    for remark, path in team.gather(job.remarks):
+        remarks[remark][path] = None
+    for remark, about in remarks.items() if team.leads else ():
+        report.note(f"{some(list(about))}: {remark}.")
+    team.lead(lambda: folder.finish(plan.classes))
+
+    counts = sum(team.gather([job.counts]), Counter[str]())
+    failures, notes = (team.gather(list(each)) for each in (report.failures, report.notes))
+    kept = counts["done"] + counts["corrected"]
     return Summary(
-        sum(n for n, _ in counts), sum(n for _, n in counts), processes.gather(job.failures)
+        counts["labelled"], kept, list(dict.fromkeys(failures)), counts["corrected"], notes
+    )
+
+
+@dataclass(frozen=True)
+class _Plan:
+    photos: list[Photo]
+    classes: tuple[str, ...]
+    formats: set[str]
+
+
+def _plan(folder: OutputFolder, paths: Sequence[Path], targets: Sequence[str]) -> _Plan:
+    records = folder.records
+    photos = name_photos(find_photos(paths, records.out, folder.report), records)
+    for leftover in records.out.rglob(f".*{PARTIAL_SUFFIX}"):
+        leftover.unlink()
+    folder.formats |= formats_in(records)
+    folder.catch_up(photos)
+    classes = folder.choose_classes(targets, photos)
+    return _Plan(
+        [each for each in photos if each.name not in folder.stuck], classes, folder.formats
     )
 
 
 class _Job:
+    """One process's part. `remarks` pairs what of a file was not used with the file."""
+
     def __init__(
         self,
         segmenter: Segmenter,
-        records: Records,
-        formats: Collection[str],
-        on_failure: Callable[[str], None] | None,
+        folder: OutputFolder,
+        plan: _Plan,
+        bands: Sequence[int] | None,
+        progress: bool,
     ) -> None:
-        self.segmenter, self.records, self.on_failure = segmenter, records, on_failure
-        self.formats = sorted(set(formats))
-        self.prompt = segmenter.fingerprint()
-        self.labelled = self.kept = 0
-        self.failures: list[str] = []
+        self.segmenter, self.folder, self.plan, self.progress = segmenter, folder, plan, progress
+        self.bands = None if bands is None else list(bands)
+        self.made_from = segmenter.fingerprint()
+        self.counts = Counter[str]()
+        self.remarks: list[tuple[str, Path]] = []
 
-    def fail(self, error: Exception) -> None:
-        self.failures.append(str(error))
-        if self.on_failure:
-            self.on_failure(str(error))
+    def _open(self, photo: Photo) -> Picture:
+        picture = Picture(photo.path, page=photo.page, bands=self.bands)
+        self.remarks += [(remark, photo.path) for remark in picture.notes]
+        return picture
 
-    def _made_from(self, picture: Picture) -> str:
-        return digest([picture.key, self.prompt, self.formats])
+    def _status(self, photo: Photo) -> str:
+        if not (record := self.folder.records.get(photo.name)):
+            return "left"
+        if record.corrected:
+            return "corrected"
+        try:
+            done = (
+                (record.made_from, record.bands) == (self.made_from, self.bands)
+                and self.folder.writer.is_complete(record)
+                and record.photo["key"] == self._open(photo).key
+            )
+        except PgmaError:
+            return "left"  # It is reported in its turn.
+        return "done" if done else "left"
 
-    def label(self, photos: list[tuple[Path, str]], progress: bool) -> None:
-        records, names = self.records, {str(path): name for path, name in photos}
-        with progress_bar(progress) as bar:
+    def survey(self, photos: list[Photo]) -> list[Photo]:
+        """The photos that are left to label."""
+        with progress_bar(self.progress) as bar:
+            statuses = [self._status(each) for each in bar.track(photos, description="Checking")]
+        self.counts.update(statuses)
+        return [photo for photo, status in zip(photos, statuses, strict=True) if status == "left"]
+
+    def label(self, photos: list[Photo]) -> None:
+        opened = deque[Photo]()
+        with progress_bar(self.progress) as bar:
             line = bar.add_task("Segmenting", total=len(photos))
 
             def skip(_: object, error: Exception) -> None:
-                self.fail(error)
+                opened.popleft()
+                self.folder.report.fail(error)
                 bar.advance(line)
 
-            def unfinished() -> Iterator[Picture]:
-                for path, name in photos:
+            def pictures() -> Iterator[Picture]:
+                for photo in photos:
                     try:
-                        picture, record = Picture(path), records.get(name)
+                        picture = self._open(photo)
                     except PgmaError as error:
-                        skip(path, error)
-                        continue
-                    if (
-                        record
-                        and record.made_from == self._made_from(picture)
-                        and records.is_complete(record)
-                    ):
-                        self.kept += 1
+                        self.folder.report.fail(error)
                         bar.advance(line)
                     else:
+                        opened.append(photo)
                         yield picture
 
-            for result in self.segmenter.map(unfinished(), on_error=skip):
-                source, name = Path(result.picture.name), names[result.picture.name]
-                files, facts = render(result, name, source, records.out, self.formats)
-                record = Record(
-                    name, relative_to(source, records.out), self._made_from(result.picture), facts
-                )
-                try:
-                    records.write(record, files)
-                except PgmaError as error:
-                    skip(source, error)
-                else:
-                    self.labelled += 1
-                    bar.advance(line)
+            for result in self.segmenter.map(pictures(), on_error=skip):
+                self._write(opened.popleft(), result)
+                bar.advance(line)
 
-    def write_folder_files(self) -> None:
-        classes = self.segmenter.names
-        done = sorted(each.name for each in self.records if tuple(each.facts["names"]) == classes)
-        for file, write in FolderFiles(self.records, done, classes).writers(self.formats).items():
-            try:
-                with self.records.writing(file) as stream:
-                    write(stream)
-            except PgmaError as error:
-                self.fail(error)
+    def _write(self, photo: Photo, result: Result) -> None:
+        # The user may be correcting results while this runs.
+        record = self.folder.records.get(photo.name)
+        if record and not self.folder.take_edits(record):
+            return
+        if record and record.corrected:
+            self.counts["corrected"] += 1
+            return
+        with self.folder.reporting():
+            self.folder.writer.guess(photo, result, self.plan.classes, self.made_from)
+            self.counts["labelled"] += 1

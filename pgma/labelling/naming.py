@@ -1,15 +1,25 @@
-"""Finding the photos, and giving each a result name that no other has."""
+"""Giving each photo, and each page of a stack, a result name that no other has."""
 
 import itertools
-import os
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-from pgma.data.images import find_images
+from pgma.data.images import count_pages
+from pgma.data.provenance import check_photo
 from pgma.data.records import Records
 from pgma.errors import PgmaError
+
+
+class Photo(NamedTuple):
+    """One picture to label: a `page`, counted from 0, of a file that has `pages`."""
+
+    name: str
+    path: Path
+    page: int
+    pages: int
 
 
 def _same(name: str) -> str:
@@ -17,41 +27,66 @@ def _same(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def name_photos(photos: Iterable[str | os.PathLike[str]], records: Records) -> dict[Path, str]:
-    """Each photo's result name: its path below the folder given, without the suffix.
+def _stem(path: Path) -> str:
+    return path.with_suffix("").as_posix()
+
+
+def _pages(path: Path) -> int:
+    try:
+        return count_pages(path)
+    except PgmaError:
+        return 1  # It is reported in its turn.
+
+
+class _Names:
+    def __init__(self, records: Records) -> None:
+        self.records = records
+        self.earlier = {(records.source(x), x.page): x.name for x in records}
+        self.taken = set(map(_same, self.earlier.values()))
+        self.orphans = {name for (path, _), name in self.earlier.items() if not path.exists()}
+
+    def _has_moved(self, name: str, path: Path, page: int) -> bool:
+        """Whether this is the photo of an earlier result, in a folder that has moved."""
+        if name not in self.orphans or not (record := self.records.get(name)):
+            return False
+        is_known = bool(record.photo) and record.page == page
+        return is_known and check_photo(record, path, trust_stamp=False) == "same"
+
+    def choose(self, path: Path, page: int, choices: Iterable[str], base: str) -> str:
+        """An earlier run's name, or the first free one of `choices`, or `base` with a number."""
+        numbered = (f"{base}-{number}" for number in itertools.count(2))
+        name = self.earlier.get((path, page)) or next(
+            each
+            for each in itertools.chain(choices, numbered)
+            if _same(each) not in self.taken or self._has_moved(each, path, page)
+        )
+        self.taken.add(_same(name))
+        self.orphans.discard(name)
+        return name
+
+
+def name_photos(places: Mapping[Path, Path], records: Records) -> list[Photo]:
+    """Each photo's result name is its place without the suffix.
 
     Photos that would share a name keep their suffix, and then get a number. A photo keeps the
-    name that an earlier run gave it.
+    name that an earlier run gave it. Later pages of a stack add their number to the first's name.
     """
-    out = records.out.resolve()
-    earlier = {records.source(record): record.name for record in records}
-    places: dict[Path, Path] = {}
-    for given in (Path(each).expanduser() for each in photos):
-        if not given.exists():
-            raise PgmaError(f"{given} does not exist: check the path.")
-        if not given.is_dir():
-            places.setdefault(given.resolve(), Path(given.name))
-            continue
-        found = find_images(given)
-        if not found:
-            raise PgmaError(f"{given} holds no image: give JPEG, PNG, WebP, TIFF or BMP files.")
-        for path in found:
-            places.setdefault(path.resolve(), path.relative_to(given))
-    if not places:
-        raise PgmaError("There are no photos: give image files, or folders of them.")
-
-    taken = set(map(_same, earlier.values()))
+    names, out = _Names(records), records.out.resolve()
     # A mask must not land on a photo.
     inside = (path.relative_to(out) for path in places if path.is_relative_to(out))
-    taken |= {
-        _same(path.with_suffix("").as_posix()) for path in inside if path.suffix.lower() == ".png"
-    }
-    stems = Counter(_same(place.with_suffix("").as_posix()) for place in places.values())
-    names = {}
-    for path, place in places.items():
-        stem, whole = place.with_suffix("").as_posix(), place.as_posix()
-        numbered = (f"{whole}-{number}" for number in itertools.count(2))
-        choices = itertools.chain([stem] * (stems[_same(stem)] == 1), [whole], numbered)
-        names[path] = earlier.get(path) or next(x for x in choices if _same(x) not in taken)
-        taken.add(_same(names[path]))
-    return names
+    names.taken |= {_same(_stem(path)) for path in inside if path.suffix.lower() == ".png"}
+    stems = Counter(_same(_stem(place)) for place in places.values())
+    firsts = []
+    for path, place in sorted(places.items(), key=lambda item: item[1]):
+        stem, whole = _stem(place), place.as_posix()
+        choices = [stem, whole] if stems[_same(stem)] == 1 else [whole]
+        firsts.append(Photo(names.choose(path, 0, choices, whole), path, 0, _pages(path)))
+    photos = []
+    for first in firsts:
+        photos.append(first)
+        for page in range(1, first.pages):
+            base = f"{first.name}-page{page + 1:03}"
+            photos.append(
+                first._replace(name=names.choose(first.path, page, [base], base), page=page)
+            )
+    return photos

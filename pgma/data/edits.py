@@ -1,0 +1,141 @@
+"""Reading one of an output folder's label files back into a label map."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgma.data.drawing import PALETTE
+from pgma.data.formats import coco, labelme, mask_files, yolo
+from pgma.data.formats.shapes import Shape, ShapeSample, class_name, read_json, read_text
+from pgma.data.masks import VOID, LabelImage, Value, read_labels
+from pgma.data.records import Record
+from pgma.data.soft_edges import SAME_PAINT
+from pgma.errors import PgmaError
+from pgma.limits import MAX_TARGETS
+
+# More colours than this are a photo or a painting, and not a mask with a stray brush.
+_MOST_PAINTS = 4
+
+
+def renumber(
+    labels: NDArray[np.uint8], names: Sequence[str], new_names: Sequence[str]
+) -> NDArray[np.uint8]:
+    """A label map in the numbering of other names. A class that they lack becomes background."""
+    table = np.zeros(256, np.uint8)
+    table[VOID] = VOID
+    table[1 : len(names) + 1] = [new_names.index(x) + 1 if x in new_names else 0 for x in names]
+    return table[labels]
+
+
+@dataclass(frozen=True, eq=False)
+class Drawing:
+    """A label map in which i stands for the i-th name. `boxes` has the classes drawn as boxes."""
+
+    labels: NDArray[np.uint8]
+    names: tuple[str, ...]
+    boxes: Mapping[str, list[Sequence[float]]] = field(default_factory=dict)
+
+    def same_as(self, other: Drawing | None) -> bool:
+        if other is None:
+            return False
+        names = list(dict.fromkeys(self.names + other.names))
+        return np.array_equal(*(renumber(x.labels, x.names, names) for x in (self, other)))
+
+
+def listed_classes(out: Path) -> list[str]:
+    """The classes in an output folder's labelmap.txt, which the user may have edited."""
+    listed = mask_files._label_map(out) if (out / "labelmap.txt").exists() else []
+    return [name for name, _ in listed[1:]]
+
+
+def read_drawing(format: str, out: Path, file: str, photo: Path, record: Record) -> Drawing:
+    """The labels in one of a record's `label_files`. New classes follow the record's own."""
+    path, names = out / file, record.names
+    if format == "png":
+        return _from_mask(read_labels(path), record, listed_classes(out)[len(names) :])
+    if format == "labelme":
+        content = read_json(path)
+        _check_size((content.get("imageWidth"), content.get("imageHeight")), record, path)
+        shapes = [shape for entry in content["shapes"] for shape in labelme._shapes(entry)]
+    else:
+        listed = yolo._class_names(out / "yolo", None) | dict(enumerate(map(class_name, names)))
+        shapes = [
+            yolo._shape(line, f"Line {number} of {path}", listed, record.size)
+            for number, line in enumerate(read_text(path).splitlines(), start=1)
+            if line.strip()
+        ]
+    return _from_shapes(shapes, photo, record)
+
+
+def coco_drawing(
+    annotations: Sequence[dict[str, Any]],
+    photo: Path,
+    record: Record,
+    size: tuple[Any, Any] = (None, None),
+) -> Drawing:
+    """The labels in an image's annotations, each of which has its category's `name`."""
+    _check_size(size, record, f"{photo.name} in coco.json")
+    shapes = [coco._shape(coco.compact(dict(x)), class_name(x["name"])) for x in annotations]
+    return _from_shapes(shapes, photo, record)
+
+
+def _check_size(size: tuple[Any, Any], record: Record, label: object) -> None:
+    if all(size) and size != record.size:
+        raise PgmaError(
+            f"{label} is {size[0]} x {size[1]}, but its photo is {record.size[0]} x "
+            f"{record.size[1]}: save it at that size, or delete it."
+        )
+
+
+def _with_classes(record: Record, more: Sequence[str]) -> tuple[str, ...]:
+    names = record.names
+    known = set(map(class_name, names))
+    if len(names := (*names, *(x for x in more if x not in known))) > MAX_TARGETS:
+        raise PgmaError(f"The correction of {record.name} brings over {MAX_TARGETS} classes.")
+    return names
+
+
+def _from_shapes(shapes: Sequence[Shape], photo: Path, record: Record) -> Drawing:
+    sample = ShapeSample.of(photo, shapes, record.size)
+    names = _with_classes(record, sorted(sample.classes))
+    drawn = {i: class_name(x) for i, x in enumerate(names, 1) if class_name(x) in sample.classes}
+    labels = sample.mask("")  # Only what is void.
+    areas = {index: np.count_nonzero(sample.mask(name) == 1) for index, name in drawn.items()}
+    # Where classes overlap, the smaller keeps the pixels.
+    for index in sorted(drawn, key=areas.__getitem__, reverse=True):
+        labels[sample.mask(drawn[index]) == 1] = index
+    boxes = {names[i - 1]: found for i, name in drawn.items() if (found := sample.boxes(name))}
+    return Drawing(labels, names, boxes)
+
+
+def _from_mask(mask: LabelImage, record: Record, more: Sequence[str]) -> Drawing:
+    _check_size(mask.codes.shape[::-1], record, mask.name)
+    names = _with_classes(record, more)
+    labels = np.zeros(mask.codes.shape, np.uint8)
+    for value in mask.areas.keys() - {0}:
+        labels[mask.where(value)] = _index_of(value, mask, len(names))
+    used = int(labels.max(initial=0, where=labels != VOID))
+    return Drawing(labels, names[: max(used, len(record.names))])
+
+
+def _index_of(value: Value, mask: LabelImage, count: int) -> int:
+    """The class that a value means, though an editor has reordered the palette or saved as RGB."""
+    known = np.array([*range(1, count + 1), VOID])
+    is_index = isinstance(value, int) and value <= count
+    distances = np.abs(PALETTE[known].astype(int) - mask.colour(value)).max(axis=1)
+    if (mask.palette or not is_index) and distances.min() < SAME_PAINT:
+        return int(known[distances.argmin()])
+    if is_index:
+        return int(value)
+    if value == mask.void:
+        return VOID
+    if count == 1 and len(mask.areas) <= _MOST_PAINTS:
+        return 1
+    raise PgmaError(
+        f"{mask.name} holds the value {value}, which is no class: paint with the colours in "
+        f"labelmap.txt, or add a line there for it."
+    )

@@ -1,0 +1,151 @@
+"""Reading an output folder back as labels."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgma.data.corrections import Corrections, stored_labels
+from pgma.data.drawing import PALETTE
+from pgma.data.edits import Drawing, listed_classes
+from pgma.data.labelled import LabelledSet, Sample
+from pgma.data.masks import VOID, Value, parse_colour
+from pgma.data.provenance import check_photo
+from pgma.data.records import Record, Records, pack_labels, unpack_labels
+from pgma.errors import PgmaError
+
+
+@dataclass(frozen=True, eq=False)
+class ResultSample(Sample):
+    """`values` gives the values of each class, and `void` those to ignore, in packed `labels`."""
+
+    labels: str
+    size: tuple[int, int]
+    values: Mapping[str, Sequence[int]]
+    void: Sequence[int]
+    drawn_boxes: Mapping[str, list[Sequence[float]]]
+
+    def mask(self, name: str) -> NDArray[np.uint8]:
+        table = np.zeros(256, np.uint8)
+        table[list(self.values.get(name, ()))] = 1
+        table[list(self.void)] = VOID
+        return table[unpack_labels(self.labels, self.size)]
+
+    def boxes(self, name: str) -> list[Sequence[float]] | None:
+        return self.drawn_boxes.get(name)
+
+
+def is_results(path: Path) -> bool:
+    """Whether pgma has written results to this folder. The user's own labels may be there too."""
+    return any(Records(path))
+
+
+def read_results(
+    path: Path,
+    *,
+    names: Mapping[Value, str] | None = None,
+    void: Value | None = None,
+    min_area: float = 0.0,
+    guesses: bool = True,
+) -> LabelledSet:
+    """The images that the user has corrected, in any format, or if there are none, pgma's guesses.
+
+    Give `guesses=False` if the folder holds labels of the user's own as well, which guesses must
+    not dilute: the set may then be empty. The other options are as for mask images.
+    """
+    records = Records(path)
+    corrections = Corrections(records)
+    corrections.read_coco()
+    legend = _Legend(records, names or {}, void, min_area)
+    samples, guessed, lost = [], [], []
+
+    def add(record: Record, drawing: Drawing | None = None) -> None:
+        source = records.source(record)
+        if check_photo(record, source) != "same":
+            lost.append(source)
+            return
+        if drawing is None and (labels := stored_labels(records, record)) is not None:
+            drawing = Drawing(labels, record.names, record.facts.get("boxes", {}))
+        if drawing:
+            samples.append(legend.sample(source, record, drawing))
+
+    for record in records:
+        correction = corrections.edits(record).correction
+        if not correction and corrections.is_deleted(record):
+            continue
+        if correction or record.corrected:
+            add(record, correction)
+        else:
+            guessed.append(record.name)
+
+    if samples or lost or not guesses:
+        notes = [f"{path}: {len(samples)} corrected results; {len(guessed)} guesses are left out."]
+    else:
+        for record in filter(None, map(records.get, guessed)):
+            add(record)
+        notes = [
+            f"{path}: nothing is corrected, so these are {len(samples)} of pgma's own guesses."
+        ]
+    if lost:
+        notes.append(f"{len(lost)} results' photos have gone or changed, such as {lost[0]}.")
+    held = {name for sample in samples for name in sample.classes}
+    if samples and (unseen := [name for name in legend.classes if name not in held]):
+        notes.append(f"None of those results shows {', '.join(unseen)}.")
+    return LabelledSet(
+        path.resolve().name,
+        tuple(sorted(samples, key=lambda sample: (sample.image, sample.page))),
+        tuple(legend.classes),
+        texts={name: None for name in legend.classes if re.fullmatch(r"target \d+", name)},
+        notes=tuple(notes),
+    )
+
+
+def _index(value: Value) -> int:
+    if not isinstance(value, str):
+        return value
+    if not (matches := np.flatnonzero((parse_colour(value) == PALETTE).all(axis=1))).size:
+        raise PgmaError(f"No result has the colour {value}: give one from labelmap.txt.")
+    return int(matches[0])
+
+
+class _Legend:
+    """Names the values of label maps, as the options and an edited labelmap.txt have it."""
+
+    def __init__(
+        self, records: Records, names: Mapping[Value, str], void: Value | None, min_area: float
+    ) -> None:
+        written = records.of_file("labelmap.txt")
+        edited = written and records.state(written, "labelmap.txt") == "changed"
+        self.names = dict(enumerate(listed_classes(records.out) if edited else [], start=1))
+        self.names |= {_index(value): name for value, name in names.items()}
+        self.void = {VOID} if void is None else {VOID, _index(void)}
+        self.min_area = min_area
+        self.classes: dict[str, None] = {}
+
+    def sample(self, photo: Path, record: Record, drawing: Drawing) -> ResultSample:
+        values: dict[str, list[int]] = {}
+        own = dict(enumerate(drawing.names, start=1))
+        # A class that a correction has just brought has no number in the folder yet.
+        new = {i: name for i, name in own.items() if i > len(record.names)}
+        named = own | self.names | new
+        for index, name in sorted(named.items()):
+            if index not in self.void and 0 <= index < VOID:
+                values.setdefault(name, []).append(index)
+        self.classes |= dict.fromkeys(values)
+        shares = np.bincount(drawing.labels.ravel(), minlength=256) / drawing.labels.size
+        areas = {name: shares[indices].sum() for name, indices in values.items()}
+        return ResultSample(
+            photo,
+            frozenset(name for name, area in areas.items() if area > self.min_area),
+            pack_labels(drawing.labels),
+            record.size,
+            values,
+            sorted(self.void),
+            {named[i]: drawing.boxes[name] for i, name in own.items() if name in drawing.boxes},
+            negative=not any(areas.values()),
+            page=record.page,
+            bands=tuple(record.bands) if record.bands else None,
+        )

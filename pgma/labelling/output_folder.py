@@ -1,0 +1,186 @@
+"""An output folder as a whole, which must always agree with itself."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any, TextIO
+
+from pgma.data.corrections import Corrections, stored_labels
+from pgma.data.provenance import check_photo
+from pgma.data.records import COCO_FILE, Record, Records
+from pgma.errors import PgmaError
+from pgma.labelling.folder_files import FOLDER_FILES, FolderFiles
+from pgma.labelling.image_files import overlay_file
+from pgma.labelling.naming import Photo
+from pgma.labelling.report import Report, some
+from pgma.labelling.result_writer import ResultWriter, used_classes
+from pgma.limits import MAX_TARGETS
+
+
+def formats_in(records: Records) -> set[str]:
+    """The formats of which a folder still has files."""
+    found = {
+        x for x, file in FOLDER_FILES.items() if records.of_file(file) and records.exists(file)
+    }
+    for record in records:
+        for format, file in {**record.label_files, "overlay": overlay_file(record)}.items():
+            if format not in found and file in record.files and records.exists(file):
+                found.add(format)
+    return found
+
+
+class OutputFolder:
+    """`formats` are those to keep up. `stuck` names the results whose edits cannot be read."""
+
+    def __init__(self, out: Path, formats: Collection[str], report: Report) -> None:
+        self.records = Records(out, report.note)
+        self.formats, self.report = set(formats), report
+        self.writer = ResultWriter(self.records, self.formats)
+        self.stuck: set[str] = set()
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Let the run go on past a file that is in the way, unreadable or in use."""
+        try:
+            yield
+        except PgmaError as error:
+            self.report.fail(error)
+        except PermissionError as error:
+            self.report.fail(
+                f"{error.filename2 or error.filename} is in use or read-only: close it, and run "
+                f"this again."
+            )
+
+    def take_edits(self, record: Record, corrections: Corrections | None = None) -> bool:
+        """Bring in what the user has done to a result's files. False if that fails."""
+        self.stuck.add(record.name)
+        with self.reporting():
+            edits = (corrections or Corrections(self.records)).edits(record)
+            self.formats |= {x for x, file in record.label_files.items() if file in edits.agreeing}
+            if edits.correction or edits.agreeing:
+                self.writer.take(record, edits)
+            self.stuck.remove(record.name)
+        return record.name not in self.stuck
+
+    def catch_up(self, photos: Sequence[Photo] = ()) -> None:
+        """Take in all that has happened since the last run. `photos` are about to be labelled."""
+        corrections, coming = Corrections(self.records), {photo.name: photo for photo in photos}
+        with self.reporting():
+            corrections.read_coco()
+        for record in self.records:
+            photo = coming.get(record.name)
+            moved = photo and photo.path != self.records.source(record)
+            if self.take_edits(record, corrections):
+                with self.reporting():
+                    if photo and moved:
+                        self.writer.move(record, photo)
+                    self._review(record, corrections, in_run=photo is not None)
+        if corrections.coco and corrections.coco_is_edited:
+            if self.stuck:
+                corrections.coco.edited = {}  # It is read again for their sake.
+            self.records.save(corrections.coco)
+
+    def _review(self, record: Record, corrections: Corrections, in_run: bool) -> None:
+        """Remove a result that the user has deleted, or whose photo is now another one."""
+        if in_run and not record.corrected:
+            return
+        source, known = self.records.source(record), dict(record.photo)
+        photo = check_photo(record, source, trust_stamp=not in_run)
+        if photo == "changed":
+            reason = f"{source} is now another picture"
+        elif corrections.is_deleted(record) and (
+            record.corrected or photo == "gone" or stored_labels(self.records, record) is None
+        ):
+            reason = "you deleted its mask"
+        else:
+            if record.photo != known:
+                self.records.save(record)
+            return
+        self.report.note(f"The result {record.name} is removed: {reason}.")
+        self.records.remove(record, reason)
+
+    def choose_classes(self, targets: Sequence[str], photos: Sequence[Photo]) -> tuple[str, ...]:
+        """The targets, unless results that stay have numbered the classes otherwise."""
+        coming = {photo.name for photo in photos}
+        users, guessed = {}, {}
+        for record in self.records:
+            if record.corrected or record.name in self.stuck:
+                users[used_classes(record)] = None
+            elif record.name not in coming:
+                scores = zip(record.names, record.facts["scores"], strict=True)
+                if set(sought := [x for x, score in scores if score is not None]) != set(targets):
+                    raise PgmaError(
+                        f"{self.records.out} holds results for other targets "
+                        f"({', '.join(sought)}): label their photos again too, or choose another "
+                        f"output folder."
+                    )
+                guessed[used_classes(record)] = None
+        classes = self._joined([*sorted(users, key=len, reverse=True), *guessed, targets])
+        if classes[: len(targets)] != tuple(targets):
+            key = ", ".join(f"{number} is {name}" for number, name in enumerate(classes, start=1))
+            self.report.note(f"The masks keep the numbers of earlier results: {key}.")
+        return classes
+
+    def _joined(self, lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
+        classes = tuple(dict.fromkeys(name for each in lists for name in each))
+        if len(classes) > MAX_TARGETS:
+            raise PgmaError(
+                f"{self.records.out} would hold over {MAX_TARGETS} classes: choose another folder."
+            )
+        return classes
+
+    def finish(self, classes: Sequence[str]) -> None:
+        """Bring every result into every format, and write the files that cover them all."""
+        self.catch_up()
+        classes = self._joined([classes, *dict.fromkeys(map(used_classes, self.records))])
+        names, gone = [], {}
+        for record in self.records:
+            names.append(record.name)
+            if not (source := self.records.source(record)).exists():
+                gone[source] = None
+            if record.name not in self.stuck:
+                with self.reporting():
+                    self.writer.settle(record, classes)
+        if gone:
+            self.report.note(
+                f"Results are kept for photos that have gone: {some(sorted(gone))}. Delete their "
+                f"masks to drop them."
+            )
+        files = FolderFiles(self.records, sorted(names), classes)
+        for file, write in files.writers(self.formats).items():
+            facts = files.coco_facts() if file == COCO_FILE else {}
+            with self.reporting():
+                if not (facts and self._leaves_coco(facts)):
+                    self._write_summary(file, write, facts)
+
+    def _leaves_coco(self, facts: dict[str, Any]) -> bool:
+        """Whether coco.json is the user's edit, and either matches the masks or is still unread."""
+        if not (record := self.records.of_file(COCO_FILE)):
+            return False
+        if self.records.state(record, COCO_FILE) == "changed":
+            return True
+        held, wanted = (
+            {name: labels for name, (_, labels) in each.get("entries", {}).items()}
+            for each in (record.facts, facts)
+        )
+        return held == wanted and self.records.on_disk(COCO_FILE) == record.edited.get(
+            COCO_FILE, ""
+        )
+
+    def _write_summary(
+        self, file: str, write: Callable[[TextIO], None], facts: dict[str, Any]
+    ) -> None:
+        stand_in = str(PurePosixPath(file).with_stem(f"{PurePosixPath(file).stem}.new"))
+        try:
+            with self.records.writing(file, facts) as stream:
+                write(stream)
+        except PermissionError:
+            # On Windows, a spreadsheet locks the file that it has open.
+            with self.records.writing(stand_in) as stream:
+                write(stream)
+            raise PgmaError(
+                f"{self.records.out / file} is in use, so the new one is {stand_in}: close it, and "
+                f"run this again."
+            ) from None
+        if record := self.records.of_file(stand_in):
+            self.records.remove(record, f"{file} is up to date again")

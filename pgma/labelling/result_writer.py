@@ -1,0 +1,138 @@
+"""One image's result in an output folder: its label map, and the files that follow from it."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from pgma.data.corrections import Edits, shapes_digest, stored_labels
+from pgma.data.edits import renumber
+from pgma.data.provenance import describe_photo
+from pgma.data.records import Record, Records, pack_labels, relative_to
+from pgma.labelling.image_files import SHAPE_FORMATS, ImageFiles
+from pgma.labelling.naming import Photo
+from pgma.predict import Result
+
+
+def _set_labels(
+    record: Record, labels: NDArray[np.uint8], names: Sequence[str], scores: Mapping[str, float]
+) -> None:
+    counts = Image.fromarray(labels).histogram()[1 : len(names) + 1]
+    record.labels = pack_labels(labels)
+    record.facts["areas"] = [count / labels.size for count in counts]
+    record.facts.pop("annotations", None)
+    _name_classes(record, names, scores)
+
+
+def _name_classes(record: Record, names: Sequence[str], scores: Mapping[str, float]) -> None:
+    """A class that was not looked for has no score. What the user says is certain."""
+    areas = record.facts["areas"][: len(names)]
+    areas += [0.0] * (len(names) - len(areas))
+    sure = [float(area > 0) for area in areas]
+    listed = sure if record.corrected else [scores.get(name) for name in names]
+    record.facts |= {"names": list(names), "areas": areas, "scores": listed}
+
+
+def used_classes(record: Record) -> tuple[str, ...]:
+    """A record's classes, up to the last one that its files have anything to say about."""
+    scores = record.facts["scores"]
+    used = [i for i, x in enumerate(scores) if (x if record.corrected else x is not None)]
+    return record.names[: max(used, default=-1) + 1]
+
+
+class ResultWriter:
+    """Keeps each image's files in step with its labels, in each of `formats`."""
+
+    def __init__(self, records: Records, formats: Collection[str]) -> None:
+        self.records, self.formats = records, formats
+
+    def _files(self, record: Record) -> ImageFiles:
+        return ImageFiles(record, self.records)
+
+    def is_complete(self, record: Record) -> bool:
+        if "coco" in self.formats and "annotations" not in record.facts:
+            return False
+        files = self._files(record).writers(self.formats)
+        return not any(self.records.lacks(record, file) for file in files)
+
+    def guess(self, photo: Photo, result: Result, classes: Sequence[str], made_from: str) -> None:
+        """Write what the model found, numbered as the folder's `classes` are."""
+        picture = result.picture
+        record = Record(
+            photo.name,
+            relative_to(photo.path, self.records.out),
+            photo.page,
+            list(picture.bands) if picture.bands else None,
+            describe_photo(picture, photo.path),
+            made_from,
+            facts={"size": picture.size, "certainty": result.certainty, "stack": photo.pages > 1},
+        )
+        labels = result.labels
+        if tuple(classes[: len(result.names)]) != result.names:
+            labels = renumber(labels, result.names, classes)
+        scores = dict(zip(result.names, result.scores.tolist(), strict=True))
+        _set_labels(record, labels, classes, scores)
+        earlier = self.records.get(photo.name)
+        if earlier and (earlier.labels, earlier.names) == (record.labels, record.names):
+            record.edited = earlier.edited
+
+        files = ImageFiles(record, self.records, picture)
+        record.facts["region_scores"] = {}
+        for name, regions in files.instances.items() if SHAPE_FORMATS & set(self.formats) else ():
+            probability = result.probability(name)
+            record.facts["region_scores"][name] = [
+                round(each.mean(probability) * scores[name], 4) for each in regions
+            ]
+        self._write(files, anew=True)
+
+    def take(self, record: Record, edits: Edits) -> None:
+        """Make the user's edits the record's own, and carry a correction to every other file."""
+        if not (correction := edits.correction):
+            record.edited |= edits.agreeing
+            self.records.save(record)
+            return
+        record.corrected, record.edited = True, edits.agreeing
+        record.facts |= {"certainty": 1.0, "region_scores": {}, "boxes": correction.boxes}
+        _set_labels(record, correction.labels, correction.names, {})
+        self._write(self._files(record), anew=True)
+
+    def move(self, record: Record, photo: Photo) -> None:
+        """Point a result at its photo's new path."""
+        record.source = relative_to(photo.path, self.records.out)
+        self._write(self._files(record), anew=True)
+
+    def settle(self, record: Record, classes: Sequence[str]) -> None:
+        """Number a result as the folder's `classes` are, and write whichever files it lacks."""
+        names, used = record.names, used_classes(record)
+        scores = dict(zip(names, record.facts["scores"], strict=True))
+        renumbered = tuple(classes[: len(used)]) != used
+        if not renumbered and self.is_complete(record) and not record.replaced:
+            if names != tuple(classes):
+                _name_classes(record, classes, scores)
+                self.records.save(record)
+            return
+        if (labels := stored_labels(self.records, record)) is None:
+            return
+        if renumbered:
+            _set_labels(record, renumber(labels, names, classes), classes, scores)
+            # Only LabelMe names its classes, where the others number them.
+            labelme = record.label_files["labelme"]
+            record.edited = {file: x for file, x in record.edited.items() if file == labelme}
+        else:
+            record.labels = record.labels or pack_labels(labels)
+            _name_classes(record, classes, scores)
+        self._write(self._files(record), anew=renumbered)
+
+    def _write(self, files: ImageFiles, anew: bool) -> None:
+        record, writers = files.record, files.writers(self.formats)
+        lacking = {file for file in writers if self.records.lacks(record, file)}
+        made = {file: make() for file, make in writers.items() if anew or file in lacking}
+        contents = {file: content for file, content in made.items() if content is not None}
+        record.files = {x: record.files[x] for x in writers if x not in lacking}
+        for format in ("labelme", "yolo"):
+            if (file := record.label_files[format]) in contents:
+                record.shapes[file] = shapes_digest(format, contents[file])
+        if "coco" in self.formats and "annotations" not in record.facts:
+            record.facts["annotations"] = files.coco_annotations()
+        self.records.write(record, contents)
