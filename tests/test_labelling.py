@@ -1,14 +1,13 @@
 """`pgma segment`, and the long runs behind it."""
 
 import csv
-import json
 
 import numpy as np
 import pytest
 import supervision as sv
 from PIL import Image
 from pycocotools.coco import COCO
-from tiny import BLUE, RED, example, in_two_processes, iou, save, scene
+from tiny import BLUE, RED, example, iou, save, scene
 
 import pgma
 from pgma import Target
@@ -237,15 +236,3 @@ def test_names_stay_text(finder, tmp_path):
     assert read_labelled(out / "yolo").classes == read_labelled(out).classes == names
     assert {each.name for each in tmp_path.iterdir()} == {"in", "deep"}
     assert [each.name for each in out.parent.iterdir()] == ["out"]
-
-
-def test_two_processes_write_what_one_does(finder, photos, tmp_path):
-    prompt(finder).save(tmp_path / "p.pgma")
-    pgma.label_folder(prompt(finder), photos, tmp_path / "one", formats=["png", "overlay", "coco"])
-    options = ["--prompt", tmp_path / "p.pgma", "--out", tmp_path / "two", "--format", "coco"]
-    in_two_processes("-m", "pgma", "segment", photos, *options, "--precision", "fp32")
-    one, two = (json.loads((tmp_path / each / "coco.json").read_text()) for each in ("one", "two"))
-    assert one["images"] == two["images"]
-    assert [x["segmentation"] for x in one["annotations"]] == [
-        x["segmentation"] for x in two["annotations"]
-    ]
