@@ -10,7 +10,7 @@ from unittest import mock
 
 import folders
 import tiny
-from folders import assert_agrees, block, contents, correct, formats_of, read, same
+from folders import PLACES, assert_agrees, block, contents, correct, formats_of, read, same
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
@@ -46,7 +46,7 @@ class History(RuleBasedStateMachine):
         self.out, self.photos = self.root / "out", self.root / "photos"
         self.fresh, self.seeds = itertools.count(1), {}
         # The user's corrections, and the files of theirs that have been there when a run began.
-        self.truth, self.unsaved, self.saved = {}, {}, set()
+        self.truth, self.unsaved, self.saved = {}, set(), set()
         self.killed = False
         for name in NAMES:
             self.new_photo(name)
@@ -67,7 +67,7 @@ class History(RuleBasedStateMachine):
     def label(self, which, batch, formats):
         """Label some of the photos, under the names that they have in their folder."""
         self.saved |= {path.read_bytes() for path in self.unsaved if path.exists()}
-        self.unsaved = {}
+        self.unsaved = set()
         places = {self.path(x): Path(f"{x}.png") for x in batch if self.path(x).exists()}
         with mock.patch("pgma.labelling.job.find_photos", return_value=places):
             return pgma.label_folder(
@@ -116,9 +116,14 @@ class History(RuleBasedStateMachine):
         name = data.draw(st.sampled_from(self.labelled()))
         format = data.draw(st.sampled_from(formats_of(self.out)))
         x = next(self.fresh)
-        self.unsaved[correct(self.out, format, name, label, x % 40, x // 40)] = None
+        self.edits(self.out / PLACES[format].format(name))
+        correct(self.out, format, name, label, x % 40, x // 40)
         self.truth[name] = {label: block(x % 40, x // 40)}
         self.reads_back()
+
+    def edits(self, path):
+        self.saved.discard(path.read_bytes())
+        self.unsaved.add(path)
 
     def reads_back(self):
         there = {x: masks for x, masks in self.truth.items() if self.path(x).exists()}
@@ -152,8 +157,8 @@ class History(RuleBasedStateMachine):
     @rule()
     def spreadsheet_saves_scores(self):
         if (path := self.out / "scores.csv").exists():
+            self.edits(path)
             path.write_bytes(path.read_bytes() + b"\r\n" * next(self.fresh))
-            self.unsaved[path] = None
 
 
 TestHistory = History.TestCase
