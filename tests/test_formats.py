@@ -134,7 +134,10 @@ def test_labelme_ignore_is_void_and_circles_are_discs(tmp_path):
         ({"a.json": '{"images": ['}, "not valid JSON"),
         ({"a.json": coco([], "other.jpg")}, "no labelled image.*other.jpg"),
         ({"a.json": coco([]) | {"annotations": [{"image_id": 7}]}}, "lacks 'category_id'"),
-        ({"a.json": coco([]), "b.json": coco([])}, "twice"),
+        (
+            {"a.json": coco([np.ravel(CORNERS).tolist()]), "b.json": coco([[0, 0, 50, 0, 50, 50]])},
+            "twice",
+        ),
         ({"labels/a.json": labelme("point", [(float("nan"), 1)])}, "holds the number NaN"),
         ({"labels/a.json": labelme("point", [(1, 1)], label=None)}, "a class has no name"),
         ({YOLO: "0 20 10 80 60"}, "Line 1 of .* fractions"),

@@ -79,7 +79,9 @@ def read_sources(voc: Path, coco: Path, work: Path) -> dict[str, LabelledSet]:
             for image, file, values in index[kind]
         )
         classes = tuple(sorted({name for sample in samples for name in sample.classes}))
+        # A part or a likeness, as "dog/2" is, leaves training with its whole.
+        wholes = {name: name.rpartition("/")[0] for name in classes}
         sources[kind] = LabelledSet(
-            f"generated {kind}", samples, classes, texts=dict.fromkeys(classes)
+            f"generated {kind}", samples, classes, texts=dict.fromkeys(classes), wholes=wholes
         )
     return sources

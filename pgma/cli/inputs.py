@@ -46,7 +46,7 @@ def parse_bands(text: str | None) -> tuple[int, ...] | None:
 
 
 def read_data(
-    path: Path | list[Path],
+    path: Path,
     classes: str | None,
     labels: list[str] | None,
     void: str | None,
@@ -64,8 +64,6 @@ def read_data(
     from pgma import data as sets
     from pgma.data.sources import find_benchmark
 
-    if isinstance(path, list):
-        return _read_own(path, classes, labels, void, bands, instances, min_area)
     readers: dict[str, Any] = {
         "pascal5i": lambda: sets.pascal5i(path, split or "", fold=fold, masks=masks),
         "coco20i": lambda: sets.coco20i(path, split or "", fold=fold),
@@ -183,20 +181,6 @@ def gather_targets(
     if examples:
         say("Targets: " + ", ".join(f"{x.name} ({len(x.examples)})" for x in targets.values()))
     return [Target(x.name, x.examples, None) if no_text else x for x in targets.values()]
-
-
-def read_targets(
-    images: Any, masks: Any, boxes: Any, value: Any, names: Any, data: Any, no_text: bool
-) -> list[Target]:
-    from pgma import Target, targets_of
-
-    if data is None:
-        return gather_targets(
-            example=images, mask=masks, box=boxes, value=value, name=names, no_text=no_text
-        )
-    if images or names:
-        raise PgmaError("--examples brings its own targets: drop --example and --name.")
-    return [Target(x.name, x.examples, None) if no_text else x for x in targets_of(data)]
 
 
 def _examples(

@@ -44,14 +44,19 @@ class Sample(ABC):
         """The class's (x0, y0, x1, y1) boxes, if it is labelled with nothing finer here."""
         return None
 
+    def boxes_on(self, picture: Picture, name: str) -> list[Sequence[float]] | None:
+        """A box on the upright picture for each object of the class, if any has only a box."""
+        return self.boxes(name)
+
 
 @dataclass(frozen=True)
 class LabelledSet:
     """Labelled images, and the classes to train on or score.
 
     `texts` gives the words for a class where they are not its name, or None for a name that
-    means nothing. `folds` gives each class's benchmark fold. `facts` go into reports, and `notes`
-    say what the reader found and left out.
+    means nothing. `folds` gives each class's benchmark fold. `wholes` gives the class that a
+    class is a part or a likeness of, with which it leaves training. `facts` go into reports, and
+    `notes` say what the reader found and left out.
     """
 
     name: str
@@ -61,6 +66,7 @@ class LabelledSet:
     folds: Mapping[str, int] = field(default_factory=dict)
     facts: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    wholes: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def by_class(self) -> dict[str, list[Sample]]:
@@ -83,10 +89,32 @@ class LabelledSet:
                 raise unknown_name(f"class of {self.name}", name, self.classes)
         return replace(self, classes=chosen)
 
+    def matching(self, names: Collection[str]) -> tuple[str, ...]:
+        """The classes that these names mean, with their parts.
+
+        A name means the class of just that name. Only if there is none does it mean a class that
+        is spelt another way, so two classes of a user's are never taken for one. A benchmark's
+        classes and `wholes` answer to every spelling, since a fold must not leak.
+        """
+        given, known = set(names), self._benchmark_names
+        spellings = set(map(_loosely, given))
+        absent = set(map(_loosely, given.difference(self.classes)))
+        return tuple(
+            name
+            for name in self.classes
+            if name in given
+            or _loosely(name) in absent
+            or (name in known and _loosely(known[name]) in spellings)
+        )
+
+    @property
+    def _benchmark_names(self) -> dict[str, str]:
+        return {name: name for name in self.folds} | dict(self.wholes)
+
     def without(self, classes: Collection[str]) -> LabelledSet:
-        """The same images without these classes as targets, under any spelling."""
-        gone = set(map(class_identity, classes))
-        return self.only(name for name in self.classes if class_identity(name) not in gone)
+        """The same images without the classes `matching` these names as targets."""
+        gone = set(self.matching(classes))
+        return self.only(name for name in self.classes if name not in gone)
 
     def where(self, keep: Callable[[Sample], bool]) -> LabelledSet:
         """Just some of the images."""
@@ -108,13 +136,14 @@ class LabelledSet:
             tuple(dict.fromkeys(self.classes + other.classes)),
             texts={**self.texts, **other.texts},
             notes=self.notes + other.notes,
+            wholes=self._benchmark_names | other._benchmark_names,
         )
 
     def checked(self) -> LabelledSet:
         """This set without classes that no image holds; an error if that leaves none."""
         held = [name for name, samples in self.by_class.items() if samples]
         if not held:
-            reason = f" ({self.notes[-1]})" if self.notes else ""
+            reason = f" ({' '.join(self.notes)})" if self.notes else ""
             raise PgmaError(f"{self.name} has no labelled image{reason}: label at least one.")
         return self.only(held)
 
@@ -124,16 +153,26 @@ def as_words(name: str) -> str:
     return name.replace("_", " ")
 
 
-# PASCAL VOC's names for classes that COCO calls something else.
-_OTHER_SPELLINGS = {
+# PASCAL VOC's names, as they are usually written, for classes that COCO calls something else.
+_COCO_NAMES = {
     "aeroplane": "airplane",
+    "diningtable": "dining table",
     "motorbike": "motorcycle",
+    "pottedplant": "potted plant",
     "sofa": "couch",
+    "tv monitor": "tv",
+    "tv/monitor": "tv",
     "tvmonitor": "tv",
 }
 
 
 def class_identity(name: str) -> str:
-    """What is the same about a class under each spelling. A part, as in "dog/2", is its whole."""
-    letters = "".join(filter(str.isalnum, name.partition("/")[0].casefold()))
-    return _OTHER_SPELLINGS.get(letters, letters)
+    """One name for a class that PASCAL VOC and COCO call differently. Any other name is its own.
+
+    It is for comparing benchmarks' folds. To pick classes of a set, use `LabelledSet.matching`.
+    """
+    return _COCO_NAMES.get(name, name)
+
+
+def _loosely(name: str) -> str:
+    return class_identity(as_words(name).casefold())

@@ -11,7 +11,7 @@ from PIL import Image, ImageColor
 
 from pgma.data import images
 from pgma.data.images import ImageLike
-from pgma.data.object_ids import Ids, are_object_ids, count_ids
+from pgma.data.object_ids import MANY_IDS, Ids, are_object_ids, count_ids
 from pgma.data.soft_edges import harden, pack, unpack
 from pgma.errors import PgmaError
 
@@ -90,7 +90,7 @@ class LabelImage:
 
     @cached_property
     def ids(self) -> Ids:
-        return count_ids(self.codes, [VOID] if self.void == VOID else [])
+        return count_ids(self.codes, [VOID] if self.void == VOID else [], self.coloured)
 
     def pick(
         self, value: Value | tuple[int, ...] | None = None, instances: bool | None = None
@@ -102,9 +102,10 @@ class LabelImage:
             if not (mask := self.where(value)).any():
                 raise PgmaError(f"{self.name} has no value {value}: it holds {listed or 'only 0'}.")
             return mask
-        if len(classes) > 1 and not (
-            are_object_ids([self.ids]) if instances is None else instances
-        ):
+        if instances is None:
+            # Asking costs the user little here, so only a clear case is taken for ids.
+            instances = len(classes) >= MANY_IDS and are_object_ids([self.ids])
+        if len(classes) > 1 and not instances:
             raise PgmaError(
                 f"{self.name} holds several classes ({listed}): pick one, as in "
                 f"Example(..., value={classes[0]!r}) or --value {classes[0]!r}. If they are ids "
@@ -129,7 +130,8 @@ def _from_array(array: NDArray[Any], name: str, lossy: bool) -> LabelImage:
         return _from_painted(array, name, lossy)
     if array.ndim == 3 and (array[..., 1:] == array[..., :1]).all():
         array = array[..., 0]
-    if array.ndim == 2 and array.dtype == np.uint16 and array.max() == 2**16 - 1:
+    is_white = array.ndim == 2 and array.dtype == np.uint16 and array.max() == 2**16 - 1
+    if is_white and not are_object_ids([count_ids(array)]):
         # White in a 16-bit file: keep small indices apart, and scale grey levels.
         array = np.where(array < 256, array, array >> 8) if _few_values(array) else array >> 8
     if array.ndim == 2 and (array.min() < 0 or array.max() > 255):
@@ -140,6 +142,11 @@ def _from_array(array: NDArray[Any], name: str, lossy: bool) -> LabelImage:
     if lossy and 0 < array.max() < 32:
         raise PgmaError(f"{name} holds class indices, which JPEG has blurred: save it as PNG.")
     codes, approximate = harden(array, lossy)
+    if approximate and not lossy:
+        # Small objects that touch, each with an id, look like the steps of a soft edge.
+        exact = pack(array) if array.ndim == 3 else array
+        if are_object_ids([count_ids(exact, coloured=array.ndim == 3)]):
+            codes, approximate = exact, False
     if array.ndim == 3:
         colours = unpack(np.unique(codes)).astype(int)
         if (np.ptp(colours, axis=-1) <= (8 if approximate else 0)).all():
@@ -195,12 +202,12 @@ def _from_image(image: Image.Image, name: str) -> LabelImage:
     return _from_array(images.to_array(np.asarray(image), name), name, lossy)
 
 
-def read_labels(source: ImageLike) -> LabelImage:
-    """Every class in a mask."""
+def read_labels(source: ImageLike, page: int = 0) -> LabelImage:
+    """Every class in a mask, or in one page of a file of them."""
     name = "The mask"
     if isinstance(source, str | os.PathLike):
         name = str(source)
-        source = images.open_image(images.read_file(source), name)
+        source = images.open_image(source, name, page)
     if isinstance(source, Image.Image):
         with images.decoding(name):
             return _from_image(source, name)

@@ -6,21 +6,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-# A few classes are often one region each, as a disc and its cup are. This many seldom are.
-MANY_IDS = 5
+# A few classes are often one region each, as the parts of a car are. So many seldom are, and
+# fewer still run from 1 with no gap.
+MANY_IDS, SOME_IDS = 12, 5
 # An object behind another is in pieces, and one that the frame cuts may be a sliver.
-LEAST_WHOLE = 0.75
+LEAST_WHOLE = 0.8
 
 
 class Ids(NamedTuple):
-    """Of a mask's values: how many, how many are one solid region, and if they run from 1."""
+    """Of a mask's values: how many, how many are one region, and if they look like numbering."""
 
     total: int
     whole: int
-    from_one: bool
+    numbered: bool
 
 
-def count_ids(codes: NDArray[Any], void: Collection[int] = ()) -> Ids:
+def count_ids(codes: NDArray[Any], void: Collection[int] = (), coloured: bool = False) -> Ids:
     from skimage.measure import label
 
     codes = np.where(np.isin(codes, list(void)), 0, codes)
@@ -33,7 +34,8 @@ def count_ids(codes: NDArray[Any], void: Collection[int] = ()) -> Ids:
     flat = (corner == regions[1:, :-1]) & (corner == regions[:-1, 1:]) & (corner == regions[1:, 1:])
     solid = id_of[np.flatnonzero(np.bincount(corner[flat]))]
     whole = int(np.isin(ids[pieces == 1], solid).sum())
-    return Ids(len(ids), whole, bool(ids.max(initial=0) == len(ids)))
+    last = int(ids.max(initial=0))
+    return Ids(len(ids), whole, last == len(ids) or (last > 255 and not coloured))
 
 
 def each_one_region(masks: Sequence[Ids]) -> bool:
@@ -43,5 +45,6 @@ def each_one_region(masks: Sequence[Ids]) -> bool:
 def are_object_ids(masks: Sequence[Ids]) -> bool:
     """Whether values are one region each, and either many or counted anew in every mask."""
     totals = {each.total for each in masks} - {0}
-    counted = len(totals) >= 3 and all(each.from_one for each in masks)
-    return each_one_region(masks) and (counted or max(totals, default=0) >= MANY_IDS)
+    most = max(totals, default=0)
+    counted = all(each.numbered for each in masks) and (most >= SOME_IDS or len(totals) >= 3)
+    return each_one_region(masks) and (counted or most >= MANY_IDS)

@@ -29,6 +29,11 @@ def fill_boxes(boxes: Iterable[Sequence[float]], size: tuple[int, int]) -> NDArr
     return mask
 
 
+def bounds(mask: NDArray[np.bool_]) -> Box:
+    """The box round all of a mask, or zeros if it is empty."""
+    return (Image.fromarray(mask).getbbox() if mask.size else None) or (0, 0, 0, 0)
+
+
 def boxes_around(mask: NDArray[np.bool_]) -> list[Box]:
     """A box round each connected region of a mask."""
     import cv2

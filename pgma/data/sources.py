@@ -4,31 +4,23 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial
 from pathlib import Path
 
 from pgma.data.benchmarks import coco20i, pascal5i
-from pgma.data.formats.coco import compact, read_coco
-from pgma.data.formats.labelme import read_labelme
-from pgma.data.formats.mask_files import (
-    IMAGE_FOLDERS,
-    MASK_FOLDERS,
-    VOC_CLASSES,
-    pair_files,
-    read_mask_files,
-    subfolder,
-)
-from pgma.data.formats.shapes import read_json
-from pgma.data.formats.via import read_via, via_images
-from pgma.data.formats.voc_boxes import read_voc_boxes
-from pgma.data.formats.yolo import read_yolo, yolo_files
-from pgma.data.images import find_files, find_images
+from pgma.data.formats.combine import CORRECTIONS, GUESSES, MASKS, Part, combine
+from pgma.data.formats.exports import find_exports
+from pgma.data.formats.folder import LabelFolder, listing, parsing
+from pgma.data.formats.mask_files import MaskOptions, is_pascal, read_masks
+from pgma.data.formats.pairing import MASK_FOLDERS, find_pairs
+from pgma.data.formats.placing import place
+from pgma.data.images import IMAGE_SUFFIXES
 from pgma.data.labelled import LabelledSet
 from pgma.data.masks import Value
-from pgma.data.records import Records
+from pgma.data.results import is_results, read_results
 from pgma.errors import PgmaError
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 
 def read_labelled(
@@ -37,121 +29,105 @@ def read_labelled(
     names: Mapping[Value, str] | None = None,
     void: Value | None = None,
     min_area: float = 0.0,
-    bands: Sequence[int] | None = None,
     instances: bool | None = None,
+    bands: Sequence[int] | None = None,
 ) -> LabelledSet:
-    """Labels as COCO JSON, LabelMe, YOLO, VOC, CVAT masks, VIA, or `images/` and `masks/`.
+    """The labels in a folder or file, or in several, in any formats that docs/labels.md lists.
 
-    Several paths add up. The options are for labels that are mask images: `names` gives values
-    their class names (and so can make 0 a class), `void` is the value to ignore, and a class
-    counts in an image only if it covers more than the share `min_area`.
+    The set's `notes` name whatever is not used. `bands` is as for `Picture`. The other options are
+    for labels that are mask images: `names` gives values their class names (and so can make 0 a
+    class), `void` is the value to ignore, a class counts in an image only if it covers more than
+    the share `min_area`, and `instances` says whether values are ids of objects of one class.
     """
-    paths = [path] if isinstance(path, str | os.PathLike) else path
-    data = reduce(LabelledSet.__add__, (_read_one(each, names, void, min_area) for each in paths))
-    chosen = tuple(bands) if bands else None
-    return replace(data, samples=tuple(replace(each, bands=chosen) for each in data.samples))
+    given = [path] if isinstance(path, str | os.PathLike) else path
+    paths = list(dict.fromkeys(Path(each).expanduser() for each in given))
+    if not paths:
+        raise PgmaError("No labels are given: name a folder or a file.")
+    options = MaskOptions(names or {}, void, min_area, instances)
+    parts, notes = [], []
+    for each in paths:
+        own, remarks = _read_one(each, options)
+        parts += own
+        notes += [f"{each}: {remark}" for remark in remarks] if len(paths) > 1 else remarks
+    obeying = (MASKS, CORRECTIONS, GUESSES) if instances is None else (MASKS,)
+    if options != MaskOptions() and not any(part.tool in obeying for part in parts):
+        raise PgmaError(
+            f"{listing([str(each) for each in paths])} has no mask images: drop the options that "
+            f"are for masks (--label, --void, --min-area and --instances)."
+        )
+    data = combine(parts)
+    held = {name for sample in data.samples for name in sample.classes}
+    if unused := [name for name in data.classes if name not in held]:
+        notes.append(f"Classes that no image holds: {listing(unused)}.")
+    samples = tuple(replace(x, bands=tuple(bands)) if bands else x for x in data.samples)
+    name = " + ".join(each.resolve().name for each in paths)
+    return replace(data, name=name, samples=samples, notes=(*data.notes, *notes)).checked()
 
 
-def _read_one(
-    path: PathLike, names: Mapping[Value, str] | None, void: Value | None, min_area: float
-) -> LabelledSet:
-    path = Path(path).expanduser()
+def _read_one(path: Path, options: MaskOptions) -> tuple[list[Part], list[str]]:
+    """The labels in one folder or file, and notes on what is left out."""
     if not path.exists():
         raise PgmaError(f"{path} does not exist: check the path.")
-    try:
-        pairs, alone = _mask_pairs(path) if path.is_dir() else ([], [])
-        if not pairs:
-            if names or void is not None or min_area:
-                raise PgmaError(f"{path} has no mask images: drop the options that are for masks.")
-            return _read_shapes(path).checked()
-        if not (path / "labelmap.txt").exists() and _is_pascal(path, pairs[0][1]):
-            names = {**dict(enumerate(VOC_CLASSES, start=1)), **(names or {})}  # type: ignore[dict-item]
-        data = read_mask_files(path, pairs, names=names, void=void, min_area=min_area)
-    except PgmaError:
-        raise
-    except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise PgmaError(
-            f"The labels in {path} are malformed ({cause}): export them again."
-        ) from None
-    lost = [f"{len(alone)} masks have no image, such as {alone[0].name}."] if alone else []
-    return replace(data, notes=(*data.notes, *lost)).checked()
+    folder = LabelFolder(path)
+    with parsing(path):
+        parts = read_masks(folder, find_pairs(folder), options)
+        parts += place(folder, find_exports(folder, has_masks=bool(parts)))
+    if path.is_dir() and is_results(path):
+        parts.append(_results(path, options, any(x.classes for p in parts for x in p.data.samples)))
+    labelled = [x.image for part in parts for x in part.data.samples if x.classes or x.negative]
+    notes = folder.notes(labelled)
+    if not parts:
+        raise _no_labels(folder, notes)
+    if not labelled:
+        reasons = " ".join([*(note for part in parts for note in part.data.notes), *notes])
+        raise PgmaError(f"{path} has no labelled image. {reasons}")
+    return parts, notes
 
 
-def _is_pascal(root: Path, mask: Path) -> bool:
-    """Whether this is VOC's own data, not a user's classes in its layout."""
-    named = re.fullmatch(r"20(0[7-9]|1[0-2])_\d{6}", mask.stem)
-    return bool(named) and (root / "ImageSets").is_dir()
-
-
-def _mask_pairs(root: Path) -> tuple[list[tuple[Path, Path]], list[Path]]:
-    if written := Records(root).masks():
-        return written, []
-    images = subfolder(root, IMAGE_FOLDERS)
-    for name in MASK_FOLDERS if images else ():
-        if images and (masks := subfolder(root, [name])) and find_images(masks):
-            pairs, alone = pair_files(images, masks)
-            if not pairs:
-                raise PgmaError(
-                    f"No mask in {masks} is named after an image in {images}: rename them, as in "
-                    f"photo.jpg and photo.png."
-                )
-            return pairs, alone
-    return [], []
-
-
-def _read_shapes(path: Path) -> LabelledSet:
-    if path.suffix.lower() in (".yaml", ".yml") and path.is_file():
-        return read_yolo(path.parent, yolo_files(path.parent), path)
-    folder = path if path.is_dir() else path.parent
-
-    def files(suffix: str) -> list[Path]:
-        return (
-            find_files(path, {suffix})
-            if path.is_dir()
-            else [path] * (path.suffix.lower() == suffix)
-        )
-
-    sets, labelme = [], {}
-    for file in files(".json"):
-        content = read_json(file, compact)
-        keys = content.keys() if isinstance(content, dict) else set()
-        if keys >= {"images", "annotations", "categories"}:
-            if not file.name.startswith("person_keypoints"):
-                sets.append(read_coco(file, content))
-        elif keys >= {"shapes", "imagePath"}:
-            labelme[file] = content
-        elif via_images(content):
-            sets.append(read_via(file, content))
-    sets += [read_labelme(path, labelme)] if labelme else []
-    if sets:
-        data = reduce(LabelledSet.__add__, sets)
-        _refuse_repeats(path, data)
-        return replace(data, name=path.resolve().name)
-    if path.is_dir() and (pairs := yolo_files(path)):
-        return read_yolo(path, pairs)
-    if xml := files(".xml"):
-        return read_voc_boxes(folder, xml)
-    raise PgmaError(
-        f"{path} holds no labels that pgma knows: give COCO, LabelMe, YOLO, VOC, CVAT or VIA "
-        f"labels, or a folder with images/ and masks/."
+def _results(path: Path, options: MaskOptions, has_own: bool) -> Part:
+    """An output folder's corrections, or its guesses if the folder has nothing of the user's."""
+    read = partial(
+        read_results, path, names=options.names, void=options.void, min_area=options.min_area
     )
+    data, tool = read(guesses=False), CORRECTIONS
+    if not data.samples and not has_own:
+        data, tool = read(guesses=True), GUESSES
+    return Part(data, tool, dict.fromkeys(data.samples, path))
 
 
-def _refuse_repeats(path: Path, data: LabelledSet) -> None:
-    seen = set()
-    for sample in data.samples:
-        image = sample.image.resolve()
-        if sample.classes and image in seen:
-            raise PgmaError(f"{path} labels {sample.image.name} twice: give just one label file.")
-        seen |= {image} if sample.classes else set()
+def _no_labels(folder: LabelFolder, notes: Sequence[str]) -> PgmaError:
+    path, pictures = folder.path, folder.with_suffix(IMAGE_SUFFIXES)
+    if any(re.match(r"task-\d+-annotation-\d+-by-", file.name) for file in folder.files):
+        return PgmaError(
+            f"{path} holds Label Studio's brush masks without the names of their images: export "
+            f"the project as JSON, which has both, and put that beside the images."
+        )
+    if folder.masks and len(folder.masks) < len(pictures):
+        return PgmaError(
+            f"No mask in {path} is named after an image: put them in images/ and masks/, as in "
+            f"photo.jpg and photo.png. {' '.join(notes)}"
+        )
+    only_masks = (
+        len(folder.masks) == len(pictures)
+        or path.resolve().name.lower() in MASK_FOLDERS
+        or all(file.stem.lower().endswith("mask") for file in pictures)
+    )
+    if pictures and only_masks:
+        return PgmaError(
+            f"{path} holds masks without their images: give a folder that has both, in images/ and "
+            f"masks/. In CVAT, export with 'Save images'."
+        )
+    return PgmaError(
+        f"{path} holds no labels that pgma knows: give COCO, LabelMe, YOLO, VOC, CVAT, VIA, Label "
+        f"Studio, Roboflow or QuPath labels, or a folder with images/ and masks/. {' '.join(notes)}"
+    )
 
 
 def find_benchmark(path: Path) -> str | None:
     """Which benchmark a folder is the standard download of, if any."""
     for root in (path, path / "VOC2012", path / "VOCdevkit/VOC2012"):
         masks = (root / "SegmentationClass").glob("*.png")
-        if (root / "ImageSets/Segmentation/val.txt").exists() and _is_pascal(
+        if (root / "ImageSets/Segmentation/val.txt").exists() and is_pascal(
             root, next(masks, root)
         ):
             return "pascal5i"

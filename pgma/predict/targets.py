@@ -82,8 +82,9 @@ class Example:
         if boxes.ndim != 2 or boxes.shape[1] != 4 or not boxes.size or not np.isfinite(boxes).all():
             raise PgmaError(f"{box!r} is not a box: give (x0, y0, x1, y1) in pixels.")
         width, height = self.picture.size
+        where = "" if self.picture.name == "The image" else f" on {self.picture.name}"
         for x0, y0, x1, y1 in boxes:
-            shown = f"The box ({x0:g}, {y0:g}, {x1:g}, {y1:g})"
+            shown = f"The box ({x0:g}, {y0:g}, {x1:g}, {y1:g}){where}"
             if x1 <= x0 or y1 <= y0:
                 raise PgmaError(f"{shown} is empty: give two corners, not a width and a height.")
             if x1 <= 0 or y1 <= 0 or x0 >= width or y0 >= height:
@@ -96,7 +97,7 @@ class Example:
     def of_sample(cls, sample: Sample, name: str, picture: Picture | None = None) -> Example:
         """One class of a labelled image."""
         picture = picture or sample.picture()
-        if boxes := sample.boxes(name):
+        if sample.boxes(name) and (boxes := sample.boxes_on(picture, name)):
             return cls(picture, box=boxes)
         return cls(picture, sample.mask_on(picture, name) == 1)
 
@@ -171,7 +172,13 @@ def _exclusive_examples(sample: Sample, classes: Sequence[str]) -> dict[str, Exa
     """
     picture = sample.picture()
     held = [name for name in classes if sample.negative or name in sample.classes]
-    examples = {name: Example.of_sample(sample, name, picture) for name in held}
+    examples = {}
+    for name in held:
+        # A mask would teach that an object which has only a box is background.
+        boxes = sample.boxes_on(picture, name)
+        examples[name] = Example(
+            picture, None if boxes else sample.mask_on(picture, name) == 1, boxes
+        )
     areas = {name: int(x.mask.sum()) for name, x in examples.items() if x.mask is not None}
     taken = np.zeros(picture.size[::-1], bool)
     for name in sorted(areas, key=areas.__getitem__):

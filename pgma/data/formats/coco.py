@@ -1,14 +1,19 @@
 """COCO JSON: polygons, run-length masks, or boxes alone."""
 
+import os
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pgma.data.formats.locate import ImageFinder
-from pgma.data.formats.shapes import Shape, ShapeSample, class_name, gather, read_json
+from pgma.data.formats.drawings import Drawing, Export, stated_size
+from pgma.data.formats.folder import LabelFolder, parsing
+from pgma.data.formats.placing import place
+from pgma.data.formats.shapes import Shape, class_name, read_json
 from pgma.data.labelled import LabelledSet
+from pgma.errors import PgmaError
 
 
 def compact(entry: dict[str, Any]) -> dict[str, Any]:
@@ -27,29 +32,49 @@ def _shape(annotation: dict[str, Any], label: str) -> Shape:
     return Shape(label, "box", (x, y, x + width, y + height))
 
 
-def read_coco(path: Path, content: dict[str, Any] | None = None) -> LabelledSet:
-    """The images of one annotation file, which lie beside it or in a neighbouring folder."""
-    content = content or read_json(path, compact)
+def is_coco(path: Path, content: Any) -> bool:
+    """Whether this is a file of objects: COCO's keypoints repeat them, and panoptic has none."""
+    if not isinstance(content, dict) or {"images", "annotations", "categories"} - {*content}:
+        return False
+    panoptic = any("segments_info" in each for each in content["annotations"][:1])
+    return not panoptic and not path.name.startswith("person_keypoints")
+
+
+def coco_export(path: Path, content: dict[str, Any]) -> Export:
+    """The labels of one annotation file, whose images lie beside it or in a neighbouring folder."""
     categories = sorted(content["categories"], key=lambda category: int(category["id"]))
     # Roboflow lists the project as a category too, often under a real class's name.
     names = {str(category["id"]): class_name(category["name"]) for category in categories}
     shapes = defaultdict(list)
     for annotation in content["annotations"]:
-        label = names[str(annotation["category_id"])]
-        shapes[str(annotation["image_id"])].append(_shape(annotation, label))
+        if (category := str(annotation["category_id"])) not in names:
+            raise PgmaError(f"{path} uses the category {category}, which it does not list: add it.")
+        shapes[str(annotation["image_id"])].append(_shape(annotation, names[category]))
 
-    folder = path.resolve().parent
+    folder = Path(os.path.abspath(path)).parent
     root = folder.parent if folder.name.lower() in ("annotations", "labels") else folder
-    split = path.stem.rpartition("_")[2]
-    starts = [root / split, root / "images" / split, root / "images", folder]
+    splits = {path.stem.rpartition("_")[2], path.stem} - {folder.name, "annotations", "labels"}
+    starts = [place / split for split in sorted(splits) for place in (root, root / "images")]
+    starts = list(filter(os.path.isdir, [*starts, root / "images", folder, root]))
     if isinstance(info := content.get("info"), dict) and "image_folder" in info:
         starts.insert(0, folder / info["image_folder"])
-    finder = ImageFinder(root, *starts)
-    samples, missing = [], []
+    drawings: dict[str, Drawing] = {}
     for image in content["images"]:
-        if (found := finder.find(image["file_name"])) is None:
-            missing.append(image["file_name"])
-            continue
-        size = (int(image.get("width") or 0), int(image.get("height") or 0))
-        samples.append(ShapeSample.of(found, shapes[str(image["id"])], size if all(size) else None))
-    return gather(path, "COCO", samples, names.values(), missing)
+        key, size = str(image["id"]), stated_size(image.get("width"), image.get("height"))
+        drawing = Drawing(path, image["file_name"], shapes[key], size, starts)
+        if (other := drawings.setdefault(key, drawing)).image != drawing.image:
+            raise PgmaError(
+                f"{path} gives the id {key} to both {other.image} and {drawing.image}: number its "
+                f"images again."
+            )
+    lost = [f"those of the unlisted image {x} in {path.name}" for x in shapes if x not in drawings]
+    return Export("COCO", path, list(drawings.values()), list(names.values()), skipped=lost)
+
+
+def read_coco(path: Path) -> LabelledSet:
+    """One annotation file, with every category that it lists."""
+    folder = LabelFolder(path)
+    with parsing(path):
+        export = coco_export(path, read_json(path, compact))
+    (part,) = place(folder, [export])
+    return replace(part.data, notes=(*part.data.notes, *folder.notes([path])))

@@ -2,26 +2,43 @@
 
 import base64
 import math
-from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pgma.data.formats.locate import ImageFinder
-from pgma.data.formats.shapes import POINT_RADIUS, Shape, ShapeSample, class_name, disc, gather
+import numpy as np
+from numpy.typing import NDArray
+
+from pgma.data.formats.drawings import Drawing, stated_size
+from pgma.data.formats.shapes import BACKGROUND, POINT_RADIUS, Shape, box_around, class_name, disc
 from pgma.data.images import open_image
-from pgma.data.labelled import LabelledSet
+from pgma.data.masks import read_mask
+
+_SPECIAL_LABELS = {"__ignore__": None, "_ignore_": None, "__background__": BACKGROUND}
+
+
+def is_labelme(content: Any) -> bool:
+    return isinstance(content, dict) and content.keys() >= {"shapes", "imagePath"}
+
+
+def decode_bitmap(encoded: str, name: str) -> NDArray[np.bool_]:
+    """A mask that a label file holds as a PNG in base 64."""
+    return read_mask(open_image(base64.b64decode(encoded), name))
 
 
 def _shapes(entry: dict[str, Any]) -> list[Shape]:
     name = class_name(entry["label"])
-    label = None if name == "__ignore__" else name
-    points = [(float(x), float(y)) for x, y in entry["points"]]
-    xs, ys = zip(*points, strict=True)
-    match entry.get("shape_type") or "polygon":
-        case _ if name == "_background_":
-            return []
+    label = _SPECIAL_LABELS.get(name, name)
+    if not (points := [(float(x), float(y)) for x, y in entry["points"]]):
+        return [Shape(label, "outline", points)]
+    match kind := entry.get("shape_type") or "polygon":
+        case "polygon":
+            return [Shape(label, "outline", points)]
         case "rectangle":
-            return [Shape(label, "box", (min(xs), min(ys), max(xs), max(ys)))]
+            return [box_around(label, points)]
+        case "oriented_rectangle" | "rotation":
+            is_class = label not in (None, BACKGROUND)
+            return [box_around(label, points) if is_class else Shape(label, "outline", points)]
         case "circle":
             return [disc(label, *points[0], math.dist(*points))]
         case "point" | "points":
@@ -29,21 +46,13 @@ def _shapes(entry: dict[str, Any]) -> list[Shape]:
         case "line" | "linestrip":
             return [Shape(label, "line", points)]
         case "mask":
-            bitmap = open_image(base64.b64decode(entry["mask"]), f"The {name} mask")
-            return [Shape(label, "bitmap", ((int(min(xs)), int(min(ys))), bitmap))]
-    return [Shape(label, "outline", points)]
+            corner = tuple(map(round, box_around(label, points).geometry[:2]))
+            decode = partial(decode_bitmap, entry["mask"], f"The {name} mask")
+            return [Shape(label, "bitmap", (corner, decode))]
+    return [Shape(label, "unknown", kind)]
 
 
-def read_labelme(root: Path, files: Mapping[Path, dict[str, Any]]) -> LabelledSet:
-    """A set from each JSON file's content."""
-    finder = ImageFinder(root if root.is_dir() else root.parent)
-    samples, missing = [], []
-    for file, content in files.items():
-        written = content["imagePath"]
-        if (image := finder.find(written, beside=file.parent)) is None:
-            missing.append(written)
-            continue
-        shapes = [shape for entry in content["shapes"] for shape in _shapes(entry)]
-        size = (int(content.get("imageWidth") or 0), int(content.get("imageHeight") or 0))
-        samples.append(ShapeSample.of(image, shapes, size if all(size) else None))
-    return gather(root, "LabelMe", samples, missing=missing)
+def labelme_drawing(path: Path, content: dict[str, Any]) -> Drawing:
+    shapes = [shape for entry in content["shapes"] for shape in _shapes(entry)]
+    size = stated_size(content.get("imageWidth"), content.get("imageHeight"))
+    return Drawing(path, str(content["imagePath"]), shapes, size)

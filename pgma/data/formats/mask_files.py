@@ -1,20 +1,23 @@
-"""Labels that are images: plain `images/` and `masks/` folders, VOC, and CVAT's mask export."""
+"""Labels that are images: `images/` and `masks/` folders, and VOC's, CVAT's and Roboflow's."""
 
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ImageColor
 
-from pgma.data.formats.shapes import class_name, read_text
-from pgma.data.images import find_images
+from pgma.data.formats.combine import MASKS, Part
+from pgma.data.formats.folder import LabelFolder, listing
+from pgma.data.formats.legend import NAME_LISTS, Entry, Legend, read_name_list
+from pgma.data.formats.pairing import Pair
+from pgma.data.formats.shapes import UNNAMED
 from pgma.data.labelled import LabelledSet, Sample
-from pgma.data.masks import VOID, LabelImage, Value, parse_colour, read_labels
-from pgma.data.soft_edges import SAME_PAINT
+from pgma.data.masks import VOID, Value, read_labels
+from pgma.data.object_ids import are_object_ids, each_one_region
 from pgma.errors import PgmaError
 
 VOC_CLASSES = (
@@ -22,16 +25,18 @@ VOC_CLASSES = (
     *("dining table", "dog", "horse", "motorbike", "person", "potted plant", "sheep", "sofa"),
     *("train", "tv monitor"),
 )
-IMAGE_FOLDERS = ("images", "jpegimages", "imgs", "img", "image")
-MASK_FOLDERS = (
-    "masks",
-    "segmentationclass",
-    "segmentationclassaug",
-    "mask",
-    "annotations",
-    "labels",
-)
-_ROLE_WORD = re.compile(r"[-_. ]?(image|img|mask|annotation|label|seg|segmentation|gt)s?$")
+# So many masks of a set are enough to tell what its values are.
+_LOOKED_AT = 30
+
+
+@dataclass(frozen=True)
+class MaskOptions:
+    """See `read_labelled`."""
+
+    names: Mapping[Value, str] = field(default_factory=dict)
+    void: Value | None = None
+    min_area: float = 0.0
+    instances: bool | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +46,10 @@ class MaskSample(Sample):
     file: Path
     values: Mapping[str, Sequence[Value] | None]
     void: Value | None
+    file_page: int = 0
 
     def mask(self, name: str) -> NDArray[np.uint8]:
-        labels = read_labels(self.file)
+        labels = read_labels(self.file, self.file_page)
         values = self.values.get(name, ())
         mask = np.zeros(labels.codes.shape, np.uint8)
         for where in [labels.codes != 0] if values is None else map(labels.where, values):
@@ -53,154 +59,149 @@ class MaskSample(Sample):
         return mask
 
 
-def subfolder(root: Path, names: Sequence[str]) -> Path | None:
-    """The first of these folders that `root` has, in any case."""
-    folders = {path.name.lower(): path for path in root.iterdir() if path.is_dir()}
-    return next((folders[name] for name in names if name in folders), None)
+class _Scan(NamedTuple):
+    """What one mask holds. `found` gives the file's own value for each of the set's."""
+
+    pair: Pair
+    found: dict[Value, Value]
+    shares: dict[Value, float]
+    void: Value | None
+    palette: bool
 
 
-def pair_files(images: Path, masks: Path) -> tuple[list[tuple[Path, Path]], list[Path]]:
-    """Each mask's image, by name, and the masks that have none. `a_image` pairs with `a_mask`."""
-
-    def keys(path: Path, folder: Path) -> tuple[str, str]:
-        stem = path.relative_to(folder).with_suffix("").as_posix().casefold()
-        return stem, _ROLE_WORD.sub("", stem)
-
-    by_stem, by_core = defaultdict(list), defaultdict(list)
-    for path in find_images(images):
-        stem, core = keys(path, images)
-        by_stem[stem].append(path)
-        by_stem[stem + path.suffix.lower()].append(path)
-        by_core[core].append(path)
-    pairs, alone = [], []
-    for mask in find_images(masks):
-        stem, core = keys(mask, masks)
-        found = by_stem.get(stem) or by_stem.get(core) or by_core.get(core, [])
-        if len(found) > 1:
-            raise PgmaError(
-                f"{mask} could belong to {found[0].name} or {found[1].name}: rename it, as in "
-                f"{found[0].name}{mask.suffix}."
-            )
-        pairs += [(image, mask) for image in found]
-        alone += [] if found else [mask]
-    return pairs, alone
+def _label_map(root: Path) -> list[Entry]:
+    """Each index's name and colour in a folder's labelmap.txt."""
+    return list(read_name_list(root / "labelmap.txt").values())
 
 
-def _label_map(root: Path) -> list[tuple[str, str | None]]:
-    """Each index's name and colour, from CVAT's labelmap.txt or a plain list of names."""
-    for name in ("labelmap.txt", "class_names.txt", "classes.txt"):
-        if (path := root / name).is_file():
-            break
+def is_pascal(root: Path, mask: Path) -> bool:
+    """Whether this is VOC's own data, not a user's classes in its layout."""
+    named = re.fullmatch(r"20(0[7-9]|1[0-2])_\d{6}", mask.stem)
+    return bool(named) and (root / "ImageSets").is_dir()
+
+
+def read_masks(folder: LabelFolder, pairs: Sequence[Pair], options: MaskOptions) -> list[Part]:
+    """A set for the masks that each list of names describes, and one for those that have none."""
+    lists = {home: folder.nearest(NAME_LISTS, home) for home in {pair.home for pair in pairs}}
+    groups = defaultdict(list)
+    for pair in pairs:
+        groups[lists[pair.home]].append(pair)
+    parts = []
+    for file, own in groups.items():
+        listed = read_name_list(file) if file else {}
+        if not (file and file.name == "labelmap.txt") and is_pascal(own[0].home, own[0].mask):
+            listed |= {index: Entry(name) for index, name in enumerate(VOC_CLASSES, start=1)}
+        folder.used.update([file] if file else [])
+        parts.append(_read(file.parent if file else folder.root, own, listed, options))
+    return parts
+
+
+def _read(
+    root: Path, pairs: Sequence[Pair], listed: Mapping[int, Entry], options: MaskOptions
+) -> Part:
+    legend = Legend(listed, options.names)
+    scans = [_scan(pair, legend) for pair in pairs]
+    void = None if options.void is None else legend.value(options.void)
+    present = {value for scan in scans for value in scan.found}
+    notes = [
+        f"No mask in {root} holds the value {value}, which --{option} gives."
+        for option, values in (("label", options.names), ("void", [options.void]))
+        for value in values
+        if value is not None and legend.value(value) not in present
+    ]
+    if void is None and not _unify_binary(scans, legend):
+        voids = {scan.void for scan in scans} & present
+        void = next((each for each in voids if each not in legend.names), None)
+    values = {value for scan in scans for value in scan.found} - legend.background - {void}
+
+    numbered, hint = _are_instances(root, scans, values, legend, options)
+    if numbered:
+        name = next(iter(legend.classes.values()), UNNAMED)
+        samples = [_objects(scan, name, void, options) for scan in scans]
+        classes, unnamed = [name], [] if legend.classes else [name]
+        key = f"Their values are ids of objects of one class, {name}"
     else:
-        return []
-    entries: list[tuple[str, str | None]] = []
-    for line in map(str.strip, read_text(path).splitlines()):
-        if not line or line.startswith("# label:"):
-            continue
-        if match := re.match(r"(.*?):\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*(:|$)", line):
-            colour = "#{:02x}{:02x}{:02x}".format(*map(int, match.group(2, 3, 4)))
-            entries.append((class_name(match[1]), colour))
-        elif name == "labelmap.txt":
-            raise PgmaError(f"{path} has the line {line!r}: write it as name:r,g,b::")
-        else:
-            entries.append((class_name(line), None))
-    # A plain list counts from 1, unless it starts with the background.
-    if entries and entries[0][1] is None and not _is_background(entries[0][0]):
-        entries.insert(0, ("background", None))
-    return entries
-
-
-def _is_background(name: str) -> bool:
-    return name.strip("_").lower() == "background"
-
-
-class _Legend:
-    """Settles each file's values into the set's own: colours differ a little between files."""
-
-    def __init__(self, root: Path, names: Mapping[Value, str]) -> None:
-        entries = _label_map(root)
-        self.names: dict[Value, str] = {index: name for index, (name, _) in enumerate(entries)}
-        self._mapped = {i: ImageColor.getrgb(c) for i, (_, c) in enumerate(entries) if c}
-        self._seen: dict[Value, tuple[int, ...]] = {}
-        for value, name in names.items():
-            value = self.value(value)
-            self.names[value] = name
-            self._seen[value] = ImageColor.getrgb(value) if isinstance(value, str) else (value,) * 3
-
-    def value(self, written: Value) -> Value:
-        """A value as a user wrote it, in the set's terms."""
-        if not isinstance(written, str):
-            return written
-        colour = parse_colour(written)
-        mapped = [index for index, each in self._mapped.items() if each == colour]
-        grey = [colour[0]] if len(set(colour)) == 1 else []
-        return next(iter([*mapped, *grey]), "#{:02x}{:02x}{:02x}".format(*colour))
-
-    def settle(self, value: Value, labels: LabelImage) -> Value:
-        colour = labels.colour(value)
-        tolerance = SAME_PAINT if labels.approximate else 1
-        # A palette's indices are exact, whatever their colours.
-        known = [*self._mapped.items(), *({} if labels.palette else self._seen).items()]
-        distances = [np.abs(np.subtract(colour, each)).max() for _, each in known]
-        if known and min(distances) < tolerance:
-            return known[int(np.argmin(distances))][0]
-        self._seen.setdefault(value, colour)
-        return value
-
-
-def read_mask_files(
-    root: Path,
-    pairs: Sequence[tuple[Path, Path]],
-    *,
-    names: Mapping[Value, str] | None = None,
-    void: Value | None = None,
-    min_area: float = 0.0,
-) -> LabelledSet:
-    """A set from (image, mask) pairs. `names` wins over a label map in `root`."""
-    legend = _Legend(root, names or {})
-    given = legend.names
-    scanned, voids, indices = [], set(), set()
-    for image, file in pairs:
-        labels = read_labels(file)
-        found = {legend.settle(value, labels): value for value in labels.areas}
-        least = min_area * labels.codes.size
-        scanned.append((image, file, found, {v for v in found if labels.areas[found[v]] > least}))
-        voids.add(labels.void)
-        indices |= set() if labels.palette else set(found)
-    present = {value for _, _, found, _ in scanned for value in found}
-    apart = not any(found.keys() >= {1, VOID} for _, _, found, _ in scanned)
-    if not given and void is None and present - {0} == indices - {0} == {1, VOID} and apart:
-        # These are one class, saved as 0/1 here and 0/255 there.
-        for _, _, found, counted in scanned:
-            if 1 in found:
-                found[VOID] = found.pop(1)
-                counted |= {VOID} if 1 in counted else set()
-        present.remove(1)
-    elif void is None:
-        void = next((each for each in voids & present if each not in given), None)
-    else:
-        void = legend.value(void)
-
-    background = {value for value, name in given.items() if _is_background(name)}
-    background |= {0} - given.keys()
-    ordered = [*given, *sorted(present - given.keys(), key=lambda v: (isinstance(v, str), v))]
-    values = [value for value in ordered if value not in background and value != void]
-    unnamed = "object" if len(values) == 1 else None
-    name_of = {v: given.get(v) or unnamed or f"class_{str(v).lstrip('#')}" for v in values}
-
-    samples = []
-    for image, file, found, counted in scanned:
-        own: dict[str, tuple[Value, ...]] = {}
-        for value in found.keys() & name_of.keys():
-            own[name_of[value]] = (*own.get(name_of[value], ()), found[value])
-        classes = frozenset(name_of[value] for value in counted & name_of.keys())
-        samples.append(MaskSample(image, classes, file, own, found.get(void), negative=not own))  # type: ignore[arg-type]
-    key = ", ".join(f"{value} is {name_of[value]}" for value in values if value in present)
-    key += f"; {void} is void" if void is not None else ""
-    return LabelledSet(
+        notes += legend.fit(values)
+        name_of = legend.name_all(values, void)
+        samples = [_classes(scan, name_of, void, options) for scan in scans]
+        classes = list(name_of.values())
+        unnamed = [name for value, name in name_of.items() if value not in legend.names]
+        key = ", ".join(f"{value} is {name}" for value, name in name_of.items() if value in values)
+        key += f"; {void} is void" if void is not None else ""
+    data = LabelledSet(
         root.resolve().name,
         tuple(samples),
-        tuple(dict.fromkeys(name_of.values())),
-        texts={name: None for value, name in name_of.items() if value not in given},
-        notes=(f"{root}: masks for {len(samples)} images. {key or 'All are empty'}.",),
+        tuple(dict.fromkeys(classes)),
+        texts=dict.fromkeys(unnamed),
+        notes=(f"{root}: masks for {len(samples)} images. {key or 'All are empty'}.{hint}", *notes),
+    )
+    return Part(data, MASKS, {sample: sample.file for sample in samples})
+
+
+def _scan(pair: Pair, legend: Legend) -> _Scan:
+    labels = read_labels(pair.mask, pair.mask_page)
+    found = {legend.settle(value, labels): value for value in labels.areas}
+    shares = {value: labels.areas[own] / labels.codes.size for value, own in found.items()}
+    return _Scan(pair, found, shares, labels.void, bool(labels.palette))
+
+
+def _unify_binary(scans: Sequence[_Scan], legend: Legend) -> bool:
+    """Make one class of masks that are saved as 0/1 here and as 0/255 there, if these are."""
+    present = {value for scan in scans for value in scan.found}
+    plain = {value for scan in scans if not scan.palette for value in scan.found}
+    together = any(scan.found.keys() >= {1, VOID} for scan in scans)
+    if together or len(legend.classes) > 1 or not present - {0} == plain - {0} == {1, VOID}:
+        return False
+    old, new = (VOID, 1) if 1 in legend.names else (1, VOID)
+    for scan in scans:
+        if old in scan.found:
+            scan.found[new], scan.shares[new] = scan.found.pop(old), scan.shares.pop(old)
+    return True
+
+
+def _are_instances(
+    root: Path, scans: Sequence[_Scan], values: set[Value], legend: Legend, options: MaskOptions
+) -> tuple[bool, str]:
+    """Whether the values are ids of objects, and how to say otherwise if that is in doubt."""
+    if options.instances and len(named := set(legend.classes.values())) > 1:
+        raise PgmaError(
+            f"--instances makes one class of the masks in {root}, but they have the names "
+            f"{listing(sorted(named))}: drop it, or keep one name."
+        )
+    if options.instances is not None:
+        return options.instances, ""
+    if options.names or len(legend.classes) > 1 or len(values) < 2:
+        return False, ""
+    fullest = max(scans, key=lambda scan: len(scan.found))
+    filled = [scan for scan in scans if scan.found.keys() & values]
+    pairs = {scan.pair for scan in (fullest, *filled[:: len(filled) // _LOOKED_AT + 1])}
+    counts = [read_labels(pair.mask, pair.mask_page).ids for pair in pairs]
+    if are_object_ids(counts):
+        return True, " If they are classes, give --no-instances."
+    return False, " If they are ids of objects, give --instances." * each_one_region(counts)
+
+
+def _objects(scan: _Scan, name: str, void: Value | None, options: MaskOptions) -> MaskSample:
+    # 255 may be void in a mask of a few objects, and an id in one of hundreds.
+    void = scan.void if void is None or options.void is None else scan.found.get(void)
+    share = sum(scan.shares[value] for value, own in scan.found.items() if own not in (0, void))
+    image, file, _, page, file_page = scan.pair
+    classes = frozenset([name] if share > options.min_area else [])
+    return MaskSample(
+        image, classes, file, {name: None}, void, file_page, negative=not share, page=page
+    )
+
+
+def _classes(
+    scan: _Scan, name_of: Mapping[Value, str], void: Value | None, options: MaskOptions
+) -> MaskSample:
+    own, shares = defaultdict(list), defaultdict[str, float](float)
+    for value in scan.found.keys() & name_of.keys():
+        own[name_of[value]].append(scan.found[value])
+        shares[name_of[value]] += scan.shares[value]
+    image, file, _, page, file_page = scan.pair
+    classes = frozenset(name for name, share in shares.items() if share > options.min_area)
+    ignored = None if void is None else scan.found.get(void)
+    return MaskSample(
+        image, classes, file, dict(own), ignored, file_page, negative=not own, page=page
     )

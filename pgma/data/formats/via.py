@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from pgma.data.formats.locate import ImageFinder
-from pgma.data.formats.shapes import POINT_RADIUS, Shape, ShapeSample, class_name, disc, gather
-from pgma.data.labelled import LabelledSet
+from pgma.data.formats.drawings import Drawing, Export
+from pgma.data.formats.shapes import POINT_RADIUS, UNNAMED, Shape, class_name, disc, ellipse
 from pgma.errors import PgmaError
 
 _CLASS_ATTRIBUTES = ("label", "class", "category", "type", "name", "names")
-UNNAMED = "object"
 
 
 def via_images(content: Any) -> list[dict[str, Any]]:
@@ -56,25 +54,18 @@ def _shape(label: str, drawn: dict[str, Any]) -> Shape:
         case "circle" | "point":
             return disc(label, drawn["cx"], drawn["cy"], drawn.get("r", POINT_RADIUS))
         case "ellipse":
-            turn = complex(math.cos(theta := drawn.get("theta", 0)), math.sin(theta))
-            angles = [index * math.tau / 72 for index in range(72)]
-            rim = [
-                complex(drawn["rx"] * math.cos(a), drawn["ry"] * math.sin(a)) * turn for a in angles
-            ]
-            return Shape(
-                label, "outline", [(drawn["cx"] + z.real, drawn["cy"] + z.imag) for z in rim]
-            )
+            centre = complex(drawn["cx"], drawn["cy"])
+            return ellipse(label, centre, drawn["rx"], drawn["ry"], drawn.get("theta", 0))
     points = list(zip(drawn["all_points_x"], drawn["all_points_y"], strict=True))
     # People often draw an outline with the polyline tool, ending where they began.
     is_line = kind == "polyline" and math.dist(points[0], points[-1]) > POINT_RADIUS
     return Shape(label, "line" if is_line else "outline", points)
 
 
-def read_via(path: Path, content: Any) -> LabelledSet:
+def via_export(path: Path, content: Any) -> Export:
     images = via_images(content)
     attribute = _class_attribute(path, images)
-    finder = ImageFinder(path.parent)
-    samples, missing = [], []
+    drawings = []
     for image in images:
         shapes = []
         for region in _regions(image):
@@ -83,8 +74,5 @@ def read_via(path: Path, content: Any) -> LabelledSet:
             ticked = [k for k, on in value.items() if on] if isinstance(value, dict) else [value]
             labels = [class_name(each) for each in ticked if each and str(each).strip()]
             shapes += [_shape(label, region["shape_attributes"]) for label in labels or [UNNAMED]]
-        if (found := finder.find(image["filename"])) is not None:
-            samples.append(ShapeSample.of(found, shapes))
-        elif shapes:
-            missing.append(image["filename"])
-    return gather(path, "VIA", samples, missing=missing, texts={UNNAMED: None})
+        drawings.append(Drawing(path, str(image["filename"]), shapes))
+    return Export("VIA", path, drawings, unnamed=[UNNAMED])

@@ -1,35 +1,30 @@
 """PASCAL VOC's XML files of boxes, as LabelImg saves them."""
 
 from pathlib import Path
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
-from pgma.data.formats.locate import ImageFinder
-from pgma.data.formats.shapes import Shape, ShapeSample, class_name, gather
-from pgma.data.images import read_file
-from pgma.data.labelled import LabelledSet
-from pgma.errors import PgmaError
+from pgma.data.formats.drawings import Drawing, stated_size
+from pgma.data.formats.shapes import Shape, class_name
 
 
-def read_voc_boxes(root: Path, files: list[Path]) -> LabelledSet:
-    finder = ImageFinder(root)
-    samples, missing = [], []
-    for file in files:
-        try:
-            content = ElementTree.fromstring(read_file(file))
-        except ElementTree.ParseError as error:
-            raise PgmaError(f"{file} is not valid XML ({error}): export it again.") from None
-        if (written := content.findtext("filename")) is None:
-            continue
-        shapes = []
-        for entry in content.findall("object"):
-            corners = ("xmin", "ymin", "xmax", "ymax")
-            x0, y0, x1, y1 = (float(entry.findtext(f"bndbox/{key}", "")) for key in corners)
-            # VOC counts pixels from 1.
-            shapes.append(
-                Shape(class_name(entry.findtext("name")), "box", (x0 - 1, y0 - 1, x1, y1))
-            )
-        if (image := finder.find(written, beside=file.parent)) is None:
-            missing.append(written)
-        else:
-            samples.append(ShapeSample.of(image, shapes))
-    return gather(root, "VOC box", samples, missing=missing)
+def is_voc(content: Element) -> bool:
+    return content.find("filename") is not None
+
+
+def _shape(entry: Element) -> Shape:
+    label = class_name(entry.findtext("name"))
+    if entry.find("bndbox") is None:
+        return Shape(label, "unknown", "object with no bndbox")
+    corners = ("xmin", "ymin", "xmax", "ymax")
+    x0, y0, x1, y1 = (float(entry.findtext(f"bndbox/{key}", "")) for key in corners)
+    # VOC counts pixels from 1.
+    return Shape(label, "box", (x0 - 1, y0 - 1, x1, y1))
+
+
+def voc_drawing(path: Path, content: Element) -> Drawing:
+    name, folder = (content.findtext(key, "").strip() for key in ("filename", "folder"))
+    # `folder` is the one that held the image, or else says nothing of where that is.
+    beside = not folder or (path.parent / name).is_file()
+    size = stated_size(content.findtext("size/width"), content.findtext("size/height"))
+    shapes = [_shape(entry) for entry in content.findall("object")]
+    return Drawing(path, name if beside else f"{folder}/{name}", shapes, size)
