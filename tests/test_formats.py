@@ -140,6 +140,7 @@ def test_labelme_ignore_is_void_and_circles_are_discs(tmp_path):
         ),
         ({"labels/a.json": labelme("point", [(float("nan"), 1)])}, "holds the number NaN"),
         ({"labels/a.json": labelme("point", [(1, 1)], label=None)}, "a class has no name"),
+        ({YOLO: "1 .5 .5 .2 .2", "classes.txt": "a\n\nb"}, "an empty line among its names"),
         ({YOLO: "0 20 10 80 60"}, "Line 1 of .* fractions"),
         ({YOLO: "0 0,5 0,5 0,2 0,2"}, "Line 1 of"),
         ({YOLO: "5 .5 .5 .2 .2", "classes.txt": "a"}, "class 5, which has no name"),

@@ -315,7 +315,7 @@ def test_guesses_never_stand_for_the_users_labels(finder, tmp_path):
     assert "read only if given themselves: results" in notes(own)
 
 
-def test_pages_and_bands(tmp_path):
+def test_pages_and_bands(tmp_path, capsys):
     def stack(path, pages):
         path.parent.mkdir(exist_ok=True)
         first, *rest = map(Image.fromarray, pages)
@@ -328,6 +328,9 @@ def test_pages_and_bands(tmp_path):
     assert [x.picture().image.getpixel((0, 0)) for x in samples] == [
         (90 + i,) * 3 for i in range(3)
     ]
+
+    gather_targets(example=[tmp_path / "images/s.tif"], mask=[mask])
+    assert capsys.readouterr().err.count("only its first page is used") == 2
 
     stack(mask, [square(), square()])
     with pytest.raises(PgmaError, match="2 pages, but"):

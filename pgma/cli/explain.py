@@ -37,6 +37,7 @@ def explain(
     from PIL.PngImagePlugin import PngInfo
 
     import pgma
+    from pgma.data.images import count_pages
     from pgma.files import atomic_path
 
     if out.exists() and Image.open(out).info.get("Software") != "pgma":
@@ -48,8 +49,9 @@ def explain(
     )  # fmt: skip
     segmenter = inputs.make_segmenter(targets, prompt, model, device, precision, task=task)
     picture = pgma.data.Picture(photo, bands=inputs.parse_bands(bands))
-    for remark in picture.notes:
-        o.say(remark)
+    pages = ["only its first page is drawn"] * (count_pages(photo) > 1)
+    for remark in (*picture.notes, *pages):
+        o.say(f"{photo}: {remark}.")
     (note := PngInfo()).add_text("Software", "pgma")
     with atomic_path(out) as scratch:
         pgma.explain(segmenter, picture).draw().save(scratch, "PNG", pnginfo=note)

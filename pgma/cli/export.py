@@ -44,6 +44,8 @@ def export(
     files = [out] if built_in or out.suffix == ".npz" else [out, out.with_suffix(".npz")]
     for file in filter(Path.exists, files):
         raise PgmaError(f"{file} exists: remove it, or choose another name.")
+    if bands and not (example or examples):
+        raise PgmaError("--bands would have no effect: it describes --example or --examples.")
     exporting = o.import_extra("pgma.export", "export")
     logging.getLogger("onnxscript").setLevel(logging.ERROR)
     o.load_plugins(plugin)

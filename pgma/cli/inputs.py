@@ -146,6 +146,7 @@ def gather_targets(
 ) -> list[Target]:
     """The targets that the options of these names describe. All sources add up."""
     from pgma import Target, targets_of
+    from pgma.data.images import count_pages
 
     if not examples:
         options = {"--classes": classes, "--label": label, "--void": void}
@@ -178,6 +179,10 @@ def gather_targets(
             if each in targets:
                 say(f"--name {each} adds nothing: --examples has that class.")
             targets.setdefault(each, Target(each))
+    notes = (note for x in targets.values() for each in x.examples for note in each.notes)
+    stacks = (file for file in (*(example or ()), *(mask or ())) if count_pages(file) > 1)
+    for note in dict.fromkeys([*notes, *(f"{x}: only its first page is used." for x in stacks)]):
+        say(note)
     if examples:
         say("Targets: " + ", ".join(f"{x.name} ({len(x.examples)})" for x in targets.values()))
     return [Target(x.name, x.examples, None) if no_text else x for x in targets.values()]
@@ -203,7 +208,7 @@ def _examples(
         raise PgmaError(
             f"{len(images)} --example but {len(masks or boxes)} {option}: give one for each."
         )
-    examples = [
+    return [
         Example(
             Picture(image, bands=bands),
             masks[index] if masks else None,
@@ -213,9 +218,6 @@ def _examples(
         )
         for index, image in enumerate(images)
     ]
-    for note in (note for each in examples for note in each.notes):
-        say(note)
-    return examples
 
 
 def _box(text: str) -> list[float]:

@@ -79,7 +79,7 @@ def _read_one(path: Path, options: MaskOptions) -> tuple[list[Part], list[str]]:
     if not parts:
         raise _no_labels(folder, notes)
     if not labelled:
-        reasons = " ".join([*(note for part in parts for note in part.data.notes), *notes])
+        reasons = " ".join(notes or (note for part in parts for note in part.data.notes))
         raise PgmaError(f"{path} has no labelled image. {reasons}")
     return parts, notes
 

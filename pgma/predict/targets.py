@@ -42,7 +42,7 @@ class Example:
         self.picture = Picture.of(image)
         self.boxes = None if box is None else self._check_boxes(box)
         self._bits: NDArray[np.uint8] | None = None
-        self.notes = list(self.picture.notes)
+        self.notes = [f"{self.picture.name}: {note}." for note in self.picture.notes]
         if mask is not None:
             labels = read_labels(mask)
             aligned = self.picture.align(labels.pick(value, instances).view(np.uint8), labels.name)

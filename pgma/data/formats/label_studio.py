@@ -63,7 +63,7 @@ def _shape(label: str, region: Region, size: tuple[int, int] | None) -> Shape:
         return Shape(label, "unknown", region.get("type", "label of the whole image"))
 
     def pixels(x: float, y: float) -> complex:
-        return complex(x * size[0] / 100, y * size[1] / 100)
+        return complex(float(x) * size[0] / 100, float(y) * size[1] / 100)
 
     angle = math.radians(region.get("rotation") or 0)
     match region:

@@ -6,7 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, cached_property, lru_cache
-from itertools import takewhile
+from itertools import chain, takewhile
 from operator import eq
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -69,6 +69,28 @@ class _Match(NamedTuple):
     sure: bool
 
 
+class _Namesakes:
+    """The images of one name, by their folders' words: each video may have a frame_1.png."""
+
+    def __init__(self) -> None:
+        self.all: list[tuple[Words, Path]] = []
+        self._with_word: dict[str, list[tuple[Words, Path]]] = defaultdict(list)
+        self._ending_in: dict[Words, list[tuple[Words, Path]]] = defaultdict(list)
+
+    def add(self, words: Words, path: Path) -> None:
+        self.all.append((words, path))
+        self._ending_in[words[-1:]].append((words, path))
+        for word in set(words):
+            self._with_word[word].append((words, path))
+
+    def near(self, expected: Words) -> list[tuple[Words, Path]]:
+        """Those that may have a `_likeness` to a folder."""
+        if not expected:
+            return self.all
+        above = (self._ending_in[end] for end in [(), *zip(expected[:-1], strict=True)])
+        return list(chain(self._with_word[expected[-1]], *above))
+
+
 class ImageFinder:
     """Follows each label's path. If the images have moved, it looks for them by name."""
 
@@ -82,23 +104,23 @@ class ImageFinder:
         self._words = cache(lambda place: _telling_words(os.path.relpath(place, self.root)))
 
     @cached_property
-    def _index(self) -> dict[tuple[str, str], list[Path]]:
-        found = defaultdict(list)
+    def _index(self) -> dict[tuple[str, str], _Namesakes]:
+        found: dict[tuple[str, str], _Namesakes] = defaultdict(_Namesakes)
         images = walk(self.root, IMAGE_SUFFIXES).files
         for path in dict(zip(real_paths(images), images, strict=True)).values():
             if os.path.abspath(path) not in self._masks:
                 name, stem = comparable(path.name), comparable(path.stem)
                 keys = {("name", name), ("upload", _as_uploaded(name)), ("stem", stem)}
                 for key in keys | {("stem", stem.removesuffix(".ome"))}:
-                    found[key].append(path)
+                    found[key].add(self._words(path.parent), path)
         return dict(found)
 
-    def _namesakes(self, drawing: Drawing) -> list[Path]:
+    def _namesakes(self, drawing: Drawing) -> _Namesakes:
         name = comparable(_written(drawing).name)
         keys = [("name", name)] + [("stem", name)] * drawing.any_suffix
         if prefix := _UPLOAD_PREFIX.match(name):
             keys.append(("upload", name[prefix.end() :]))
-        return next((self._index[key] for key in keys if key in self._index), [])
+        return next((self._index[key] for key in keys if key in self._index), _Namesakes())
 
     def find(self, drawings: Sequence[Drawing]) -> list[Path | None]:
         """Each drawing's image, or None where it is missing."""
@@ -122,7 +144,7 @@ class ImageFinder:
 
     def missing(self, drawing: Drawing) -> str:
         """Words for an image that is not found."""
-        others = [self.folder.shown(each) for each in self._namesakes(drawing)]
+        others = [self.folder.shown(path) for _, path in self._namesakes(drawing).all[:1]]
         unlike = f"; {others[0]} is not taken for it" if others else ""
         return f"{drawing.image} (in {self.folder.shown(drawing.file)}{unlike})"
 
@@ -148,12 +170,11 @@ class ImageFinder:
         is_list = comparable(drawing.file.stem) != comparable(written.stem)
         splits = set(_SPLIT.findall(drawing.file.stem.lower())) if is_list else set()
         scores = {}
-        for path in self._namesakes(drawing):
-            words = self._words(path.parent)
+        for words, path in self._namesakes(drawing).near(expected):
+            if (likeness := _likeness(expected, words)) is None or (strict and words != expected):
+                continue
             other_splits = set(_SPLIT.findall(" ".join(words)))
             if splits and other_splits and splits.isdisjoint(other_splits):
-                continue
-            if (likeness := _likeness(expected, words)) is None or (strict and words != expected):
                 continue
             backwards = [list(map(comparable, each.parts[-2::-1])) for each in (written, path)]
             scores[path] = (words == expected, likeness, _shared_start(*backwards))

@@ -91,7 +91,7 @@ def read_masks(folder: LabelFolder, pairs: Sequence[Pair], options: MaskOptions)
         listed = read_name_list(file) if file else {}
         if not (file and file.name == "labelmap.txt") and is_pascal(own[0].home, own[0].mask):
             listed |= {index: Entry(name) for index, name in enumerate(VOC_CLASSES, start=1)}
-        folder.used.update([file] if file else [])
+        folder.used.update([file] if file and listed else [])
         parts.append(_read(file.parent if file else folder.root, own, listed, options))
     return parts
 

@@ -54,8 +54,6 @@ def _shapes(label: str | None, geometry: dict[str, Any]) -> Iterator[Shape]:
         match kind.removeprefix("Multi"):
             case "Polygon" if part and all(len(ring) >= 3 for ring in part):
                 rings = [np.array(ring, np.float32)[:, :2].ravel() for ring in part]
-                if not all(np.isfinite(ring).all() for ring in rings):
-                    raise ValueError("a point is not a number")
                 yield Shape(label, "rings", rings)
             case "LineString":
                 yield Shape(label, "line", [(float(x), float(y)) for x, y, *_ in part])

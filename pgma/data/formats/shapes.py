@@ -94,6 +94,8 @@ def _draw(shape: Shape, size: tuple[int, int]) -> NDArray[Any]:
     if shape.kind == "box":
         return fill_boxes([shape.geometry], size)
     if shape.kind == "polygons":
+        if not all(np.isfinite(each).all() for each in shape.geometry):
+            raise ValueError("a point is not a number")
         # pycocotools' memory grows with an outline's length, even far outside the image.
         outlines = [each.clip(-4 * max(size), 4 * max(size)).tolist() for each in shape.geometry]
         parts = coco_masks.frPyObjects(outlines, height, width)

@@ -47,8 +47,9 @@ def yolo_exports(folder: LabelFolder) -> list[Export]:
     for image, label in _untaken(_label_files(images, folder.__contains__), taken):
         groups.setdefault(name_list(label.parent), []).append((image, label))
     for listed, pairs in groups.items():
-        folder.used.update([listed] if listed else [])
-        exports.append(_export(folder.root, pairs, _listed_names(listed) if listed else {}))
+        names = _listed_names(listed) if listed else {}
+        folder.used.update([listed] if listed and names else [])
+        exports.append(_export(folder.root, pairs, names))
     return exports
 
 
@@ -77,7 +78,13 @@ def _names(config: dict[str, Any]) -> dict[int, str]:
 
 
 def _listed_names(file: Path) -> dict[int, str]:
-    return dict(enumerate(map(class_name, filter(str.strip, read_text(file).splitlines()))))
+    lines = read_text(file).strip().splitlines()
+    if not all(map(str.strip, lines)):
+        # Some tools give such a line a class number, and some do not.
+        raise PgmaError(
+            f"{file} has an empty line among its names: remove it, or put a name there."
+        )
+    return dict(enumerate(map(class_name, lines)))
 
 
 def _class_names(root: Path, config: Path | None) -> dict[int, str]:
