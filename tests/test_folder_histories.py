@@ -84,7 +84,7 @@ class History(RuleBasedStateMachine):
         assert self.label(which, batch, formats).failures == []
         self.killed = False
         names = assert_agrees(self.out)
-        assert set(formats_of(self.out)) >= before | formats
+        assert set(formats_of(self.out)) >= before | formats or not names
         assert names >= self.truth.keys()
         for name, masks in self.truth.items():
             assert same(read(self.out, "png", name), masks)

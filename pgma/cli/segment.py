@@ -46,7 +46,10 @@ def segment(
     prompt: o.SavedPrompt = None,
     save_prompt: Annotated[Path | None, Option(help="Save the prompt to this file.")] = None,
     formats: Annotated[
-        list[str] | None, Option("--format", help="Also write coco, yolo or labelme.")
+        list[str] | None,
+        Option(
+            "--format", help="Also write coco, yolo, labelme, coco-dataset, voc or label-studio."
+        ),
     ] = None,
     assume_present: Annotated[
         bool, Option("--assume-present", help="Every photo holds every target.")

@@ -15,6 +15,7 @@ from pgma.data.edits import Drawing, coco_drawing, read_drawing
 from pgma.data.formats.shapes import read_json
 from pgma.data.records import (
     COCO_FILE,
+    COCO_IMAGES,
     Record,
     Records,
     content_hash,
@@ -182,6 +183,10 @@ class Corrections:
         written = {x: name for name, x in self.coco.facts.get("file_names", {}).items()}
         by_file_name = defaultdict(list)
         for record in self.records:
+            # The copies in a data set of pgma's are named after their results.
+            for file in record.files:
+                if (copy := file.removeprefix(f"{COCO_IMAGES}/")) != file:
+                    written.setdefault(copy, record.name)
             if not record.page:
                 source = self.records.source(record)
                 by_file_name[source.name].append((source.parts, record.name))

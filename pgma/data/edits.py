@@ -55,7 +55,7 @@ def listed_classes(out: Path) -> list[str]:
 def read_drawing(format: str, out: Path, file: str, photo: Path, record: Record) -> Drawing:
     """The labels in one of a record's `label_files`. New classes follow the record's own."""
     path, names = out / file, record.names
-    if format == "png":
+    if format not in ("labelme", "yolo"):
         return _from_mask(read_labels(path), record, listed_classes(out)[len(names) :])
     if format == "labelme":
         content = read_json(path)

@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import json
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from compression import zstd
@@ -23,8 +24,7 @@ FORMAT_VERSION = 2
 RECORDS_FOLDER = ".pgma"
 SUPERSEDED_FOLDER = "superseded"
 COCO_FILE = "coco.json"
-LABEL_FILES = {"png": "{}.png", "labelme": "labelme/{}.json", "yolo": "yolo/labels/{}.txt"}
-"""By format, the file in which an image's labels can be corrected."""
+COCO_IMAGES = "coco/images/default"
 
 type State = Literal["missing", "current", "outdated", "changed"]
 
@@ -91,12 +91,27 @@ class Record:
         return tuple(self.facts["names"])
 
     @property
+    def yolo_name(self) -> str:
+        """YOLO finds labels by replacing the last `images/` of a path, so a name may have none."""
+        escaped = re.sub(r"(?i)(?<![^/])(images_*)/", r"\1_/", self.name)
+        return str(self.facts.get("yolo_name", escaped))
+
+    @property
     def label_files(self) -> dict[str, str]:
-        return {format: file.format(self.name) for format, file in LABEL_FILES.items()}
+        """By format, the file in which the image's labels can be corrected."""
+        return {
+            "png": f"{self.name}.png",
+            "labelme": f"labelme/{self.name}.json",
+            "yolo": f"yolo/labels/{self.yolo_name}.txt",
+            "voc": f"voc/SegmentationClass/{self.name}.png",
+            "geotiff": f"geotiff/{self.name}.tif",
+        }
 
 
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     """Format 1 had one digest for the photo and the prompt, and its labels only in its files."""
+    if f"yolo/labels/{content['name']}.txt" in content["files"]:
+        content["facts"]["yolo_name"] = content["name"]
     return content | {"made_from": "", "photo": {}, "labels": "", "version": FORMAT_VERSION}
 
 

@@ -11,15 +11,39 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pgma.data import drawing
+from pgma.data.images import exif_turn
 from pgma.data.masks import VOID
 from pgma.data.pictures import Picture
 from pgma.data.provenance import check_photo
-from pgma.data.records import Record, Records, relative_to, unpack_labels
+from pgma.data.records import COCO_IMAGES, Record, Records, relative_to, unpack_labels
+from pgma.labelling.geotiff import encode_geotiff
 from pgma.labelling.instances import Instance, find_instances
 
-SHAPE_FORMATS = frozenset({"coco", "yolo", "labelme"})
-# Tools that train on YOLO's layout read these as pgma does.
-_PLAIN_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff"})
+SHAPE_FORMATS = frozenset({"coco", "coco-dataset", "yolo", "labelme", "label-studio"})
+# These find images by their place in a layout. They get copies, since some tools rewrite images.
+_COPIES = {
+    "yolo": "yolo/images",
+    "coco-dataset": COCO_IMAGES,
+    "voc": "voc/JPEGImages",
+    "label-studio": "label-studio/images",
+}
+# Browsers and OpenCV show these as pgma does.
+_PLAIN_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp"})
+
+
+def _png(image: Image.Image) -> bytes:
+    return drawing.encode_image(image, "PNG", compress_level=1)
+
+
+def _is_plain(record: Record) -> bool:
+    return not record.bands and Path(record.source).suffix.lower() in _PLAIN_SUFFIXES
+
+
+def copy_file(record: Record, format: str) -> str:
+    """A format's copy of the photo. It is a PNG if the format's tools would misread the photo."""
+    stem = f"{_COPIES[format]}/{record.yolo_name if format == 'yolo' else record.name}"
+    same_kind = stem + Path(record.source).suffix
+    return same_kind if _is_plain(record) or same_kind in record.files else f"{stem}.png"
 
 
 def overlay_file(record: Record) -> str:
@@ -73,27 +97,48 @@ class ImageFiles:
     def writers(self, formats: Collection[str]) -> dict[str, Callable[[], bytes | None]]:
         """What makes each file, by its path in the folder. None comes of a photo that has gone."""
         record, files = self.record, self.record.label_files
-        is_plain = self.source.suffix.lower() in _PLAIN_SUFFIXES
-        copied = is_plain and not (record.bands or record.facts.get("stack"))
-        # YOLO finds labels by the image's path. A copy, since its tools may rewrite images.
-        copy = f"yolo/images/{record.name}{self.source.suffix if copied else '.png'}"
         by_format: dict[str, dict[str, Callable[[], bytes | None]]] = {
-            "png": {files["png"]: self.mask},
+            "png": {files["png"]: self.mask}
+            | ({files["geotiff"]: self.geotiff} if record.facts.get("georeference") else {}),
             "overlay": {overlay_file(record): self.overlay},
             "labelme": {files["labelme"]: self.labelme},
             "yolo": {
                 files["yolo"]: self.yolo,
-                f"yolo/scores/{record.name}.txt": self.yolo_scores,
-                copy: self.photo if copied else self.rendering,
+                f"yolo/scores/{record.yolo_name}.txt": self.yolo_scores,
             },
+            "voc": {files["voc"]: self.voc_mask},
         }
         writers = {file: x for each in formats for file, x in by_format.get(each, {}).items()}
+        for format in _COPIES.keys() & set(formats):
+            copy = copy_file(record, format)
+            is_rendered = copy.endswith(".png") and not _is_plain(record)
+            photo = self.upright_photo if format in ("coco-dataset", "voc") else self.photo
+            writers[copy] = self.rendering if is_rendered else photo
         if record.page and {"coco", "labelme"} & set(formats):
             writers[_page_file(record)] = self.rendering
         return writers
 
+    def facts(self, formats: Collection[str]) -> dict[str, Callable[[], Any]]:
+        """What makes each of the record's facts that the folder's files are written from."""
+        facts: dict[str, Callable[[], Any]] = {}
+        if {"coco", "coco-dataset"} & set(formats):
+            facts["annotations"] = self.coco_annotations
+        if "label-studio" in formats:
+            facts["polygons"] = self.polygons
+        return facts
+
     def mask(self) -> bytes:
-        return drawing.encode_image(drawing.palette_image(self.labels), "PNG", compress_level=1)
+        return _png(drawing.palette_image(self.labels))
+
+    def voc_mask(self) -> bytes:
+        # Datumaro refuses a colour that is no class.
+        return _png(drawing.palette_image(self._without_void()))
+
+    def geotiff(self) -> bytes:
+        return encode_geotiff(self.labels, self.record.facts["georeference"])
+
+    def _without_void(self) -> NDArray[np.uint8]:
+        return self.labels * (self.labels != VOID) if self.record.corrected else self.labels
 
     def overlay(self) -> bytes:
         record = self.record
@@ -102,17 +147,25 @@ class ImageFiles:
             for name, score in zip(record.names, record.facts["scores"], strict=True)
         ]
         photo = self.picture.preview if self.picture else Image.new("RGB", record.size, "grey")
-        labels = self.labels * (self.labels != VOID) if record.corrected else self.labels
-        return drawing.encode_image(drawing.overlay(photo, labels, captions), "JPEG", quality=85)
+        overlay = drawing.overlay(photo, self._without_void(), captions)
+        return drawing.encode_image(overlay, "JPEG", quality=85)
 
     def photo(self) -> bytes | None:
         return self.source.read_bytes() if self.picture else None
 
-    def rendering(self) -> bytes | None:
-        """The picture as the model saw it, in a file that any tool opens."""
+    def upright_photo(self) -> bytes | None:
+        """Datumaro ignores EXIF, and would lay a mask on a photo that is on its side."""
         if not self.picture:
             return None
-        return drawing.encode_image(self.picture.image, "PNG", compress_level=1)
+        with Image.open(self.source) as file:
+            kind = "JPEG" if file.format == "MPO" else file.format
+            if exif_turn(file) is None or kind is None:
+                return self.photo()
+        return drawing.encode_image(self.picture.image, kind, quality=95)
+
+    def rendering(self) -> bytes | None:
+        """The picture as the model saw it, in a file that any tool opens."""
+        return _png(self.picture.image) if self.picture else None
 
     def labelme(self) -> bytes:
         shapes = [
@@ -141,11 +194,16 @@ class ImageFiles:
         return json.dumps(content).encode()
 
     def yolo(self) -> bytes:
-        lines = []
-        for each, _ in self._scored():
-            fractions = (each.outline() + 0.25) / self.record.size
-            lines.append(f"{each.target} {' '.join(f'{x:.6f}' for x in fractions.ravel())}\n")
-        return "".join(lines).encode()
+        rows = ([target, *(f"{x:.6f}" for x in points)] for target, _, points in self.polygons())
+        return "".join(" ".join(map(str, row)) + "\n" for row in rows).encode()
+
+    def polygons(self) -> list[tuple[int, float, list[float]]]:
+        """Each region's class, score and outline: x, y, x, y, ... in fractions of the image."""
+        size = self.record.size
+        return [
+            (each.target, score, ((each.outline() + 0.25) / size).round(6).ravel().tolist())
+            for each, score in self._scored()
+        ]
 
     def yolo_scores(self) -> bytes:
         return "".join(f"{score}\n" for _, score in self._scored()).encode()

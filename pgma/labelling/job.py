@@ -19,7 +19,7 @@ from pgma.labelling.team import Team
 from pgma.predict import Result, Segmenter
 from pgma.progress import progress_bar
 
-FORMATS = ("png", "overlay", "coco", "yolo", "labelme")
+FORMATS = ("png", "overlay", "coco", "yolo", "labelme", "coco-dataset", "voc", "label-studio")
 PathLike = str | os.PathLike[str]
 
 
@@ -65,7 +65,8 @@ def label_folder(
         remarks[remark][path] = None
     for remark, about in remarks.items() if team.leads else ():
         report.note(f"{some(list(about))}: {remark}.")
-    team.lead(lambda: folder.finish(plan.classes))
+    skipped = team.gather(list(report.failures))
+    team.lead(lambda: folder.finish(plan.classes, skipped))
 
     counts = sum(team.gather([job.counts]), Counter[str]())
     failures, notes = (team.gather(list(each)) for each in (report.failures, report.notes))

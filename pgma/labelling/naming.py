@@ -14,12 +14,11 @@ from pgma.errors import PgmaError
 
 
 class Photo(NamedTuple):
-    """One picture to label: a `page`, counted from 0, of a file that has `pages`."""
+    """One picture to label: a file's `page`, counted from 0."""
 
     name: str
     path: Path
     page: int
-    pages: int
 
 
 def _same(name: str) -> str:
@@ -80,11 +79,11 @@ def name_photos(places: Mapping[Path, Path], records: Records) -> list[Photo]:
     for path, place in sorted(places.items(), key=lambda item: item[1]):
         stem, whole = _stem(place), place.as_posix()
         choices = [stem, whole] if stems[_same(stem)] == 1 else [whole]
-        firsts.append(Photo(names.choose(path, 0, choices, whole), path, 0, _pages(path)))
+        firsts.append(Photo(names.choose(path, 0, choices, whole), path, 0))
     photos = []
     for first in firsts:
         photos.append(first)
-        for page in range(1, first.pages):
+        for page in range(1, _pages(first.path)):
             base = f"{first.name}-page{page + 1:03}"
             photos.append(
                 first._replace(name=names.choose(first.path, page, [base], base), page=page)

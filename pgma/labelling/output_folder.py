@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, TextIO
 
@@ -9,7 +10,9 @@ from pgma.data.corrections import Corrections, stored_labels
 from pgma.data.provenance import check_photo
 from pgma.data.records import COCO_FILE, Record, Records
 from pgma.errors import PgmaError
-from pgma.labelling.folder_files import FOLDER_FILES, FolderFiles
+from pgma.labelling.coco_files import coco_facts
+from pgma.labelling.contents import Contents
+from pgma.labelling.folder_files import FOLDER_FILES, folder_writers
 from pgma.labelling.image_files import overlay_file
 from pgma.labelling.naming import Photo
 from pgma.labelling.report import Report, some
@@ -20,7 +23,9 @@ from pgma.limits import MAX_TARGETS
 def formats_in(records: Records) -> set[str]:
     """The formats of which a folder still has files."""
     found = {
-        x for x, file in FOLDER_FILES.items() if records.of_file(file) and records.exists(file)
+        format
+        for format, files in FOLDER_FILES.items()
+        if any(records.of_file(file) and records.exists(file) for file in files)
     }
     for record in records:
         for format, file in {**record.label_files, "overlay": overlay_file(record)}.items():
@@ -129,7 +134,7 @@ class OutputFolder:
             )
         return classes
 
-    def finish(self, classes: Sequence[str]) -> None:
+    def finish(self, classes: Sequence[str], skipped: Sequence[str]) -> None:
         """Bring every result into every format, and write the files that cover them all."""
         self.catch_up()
         classes = self._joined([classes, *dict.fromkeys(map(used_classes, self.records))])
@@ -146,12 +151,12 @@ class OutputFolder:
                 f"Results are kept for photos that have gone: {some(sorted(gone))}. Delete their "
                 f"masks to drop them."
             )
-        files = FolderFiles(self.records, sorted(names), classes)
-        for file, write in files.writers(self.formats).items():
-            facts = files.coco_facts() if file == COCO_FILE else {}
+        contents = Contents(self.records, sorted(names), classes, skipped)
+        for file, write in folder_writers(self.formats).items():
+            facts = coco_facts(contents) if file == COCO_FILE else {}
             with self.reporting():
                 if not (facts and self._leaves_coco(facts)):
-                    self._write_summary(file, write, facts)
+                    self._write_summary(file, partial(write, contents), facts)
 
     def _leaves_coco(self, facts: dict[str, Any]) -> bool:
         """Whether coco.json is the user's edit, and either matches the masks or is still unread."""

@@ -10,6 +10,7 @@ from pgma.data.corrections import Edits, shapes_digest, stored_labels
 from pgma.data.edits import renumber
 from pgma.data.provenance import describe_photo
 from pgma.data.records import Record, Records, pack_labels, relative_to
+from pgma.labelling.geotiff import read_georeference
 from pgma.labelling.image_files import SHAPE_FORMATS, ImageFiles
 from pgma.labelling.naming import Photo
 from pgma.predict import Result
@@ -21,7 +22,8 @@ def _set_labels(
     counts = Image.fromarray(labels).histogram()[1 : len(names) + 1]
     record.labels = pack_labels(labels)
     record.facts["areas"] = [count / labels.size for count in counts]
-    record.facts.pop("annotations", None)
+    for outdated in ("annotations", "polygons"):
+        record.facts.pop(outdated, None)
     _name_classes(record, names, scores)
 
 
@@ -51,10 +53,10 @@ class ResultWriter:
         return ImageFiles(record, self.records)
 
     def is_complete(self, record: Record) -> bool:
-        if "coco" in self.formats and "annotations" not in record.facts:
+        files = self._files(record)
+        if files.facts(self.formats).keys() - record.facts.keys():
             return False
-        files = self._files(record).writers(self.formats)
-        return not any(self.records.lacks(record, file) for file in files)
+        return not any(self.records.lacks(record, file) for file in files.writers(self.formats))
 
     def guess(self, photo: Photo, result: Result, classes: Sequence[str], made_from: str) -> None:
         """Write what the model found, numbered as the folder's `classes` are."""
@@ -66,7 +68,11 @@ class ResultWriter:
             list(picture.bands) if picture.bands else None,
             describe_photo(picture, photo.path),
             made_from,
-            facts={"size": picture.size, "certainty": result.certainty, "stack": photo.pages > 1},
+            facts={
+                "size": picture.size,
+                "certainty": result.certainty,
+                "georeference": read_georeference(photo.path, picture.size),
+            },
         )
         labels = result.labels
         if tuple(classes[: len(result.names)]) != result.names:
@@ -133,6 +139,7 @@ class ResultWriter:
         for format in ("labelme", "yolo"):
             if (file := record.label_files[format]) in contents:
                 record.shapes[file] = shapes_digest(format, contents[file])
-        if "coco" in self.formats and "annotations" not in record.facts:
-            record.facts["annotations"] = files.coco_annotations()
+        for fact, make in files.facts(self.formats).items():
+            if fact not in record.facts:
+                record.facts[fact] = make()
         self.records.write(record, contents)
