@@ -128,7 +128,7 @@ def formats_of(out):
 
 def assert_agrees(out):
     """Every format and summary says what the masks say. Gives the masks' names."""
-    others = ("yolo/", "superseded/", "pages/")
+    others = ("yolo/", "superseded/", "pages/", "voc/", "label-studio/")
     names = {x[:-4] for x in contents(out) if x.endswith(".png") and not x.startswith(others)}
     rows = list(csv.DictReader((out / "scores.csv").read_text().splitlines()))
     assert {row["image"] for row in rows} == names

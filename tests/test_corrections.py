@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tiny
 from folders import (
     PLACES,
     SIZE,
@@ -24,6 +25,7 @@ from PIL.PngImagePlugin import PngInfo
 from pycocotools import mask as coco_masks
 
 import pgma
+from pgma.data import read_labelled
 from pgma.data.drawing import palette_image
 from pgma.data.images import find_images
 from pgma.data.results import read_results
@@ -169,6 +171,32 @@ def test_a_box_stays_a_box_and_void_stays_void(run, out):
     (sample,) = read_results(out).samples
     assert np.array_equal(sample.boxes("red"), [[2, 3, 10, 11]])
     assert np.array_equal(sample.mask("red") == 255, block(20, 20))
+
+
+def test_a_box_among_outlines_is_no_mask_and_a_useless_shape_is_named(run, out):
+    file = correct(out, "labelme", "a", "red", 2, 3)
+    content = json.loads(file.read_text())
+    content["shapes"] += [
+        {"label": "red", "points": [[20, 20], [28, 28]], "shape_type": "rectangle"},
+        {"label": "red", "points": [[90, 90], [99, 90], [99, 99]], "shape_type": "polygon"},
+    ]
+    file.write_text(json.dumps(content))
+    assert "outside its image" in run().notes[0]
+    (sample,) = (data := read_labelled(out)).samples
+    assert np.array_equal(sample.mask("red"), SQUARE + 255 * block(20, 20))
+    assert len(pgma.targets_of(data)[0].examples[0].boxes) == 2
+
+
+def test_results_never_hide_the_labels_beside_them(finder, tmp_path):
+    root = tiny.labelled_folder(tmp_path / "labelled", classes=3, images=3)
+    own = read_labelled(root)
+    photo(tmp_path / "photos/a.png", 1)
+    pgma.label_folder(prompt(finder), tmp_path / "photos", root, formats=ALL)
+    data = read_labelled(root)
+    assert data.classes == own.classes
+    assert [x.image for x in data.samples] == [x.image for x in own.samples]
+    correct(root, "labelme", "a", "red", 2, 3)
+    assert read_labelled(root).classes == (*own.classes, "red")
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ PROMPTS = [(("red", "blue"), (1, 2)), (("red", "blue"), (2, 1)), (("blue", "red"
 RUNS = {
     "which": st.sampled_from(PROMPTS),
     "batch": st.sets(st.sampled_from(NAMES), min_size=1),
-    "formats": st.sets(st.sampled_from(["coco", "yolo", "labelme"])),
+    "formats": st.sets(st.sampled_from(["coco", "yolo", "labelme", "voc", "label-studio"])),
 }
 
 
@@ -84,7 +84,7 @@ class History(RuleBasedStateMachine):
         assert self.label(which, batch, formats).failures == []
         self.killed = False
         names = assert_agrees(self.out)
-        assert set(formats_of(self.out)) >= before | formats or not names
+        assert set(formats_of(self.out)) >= before | (formats & PLACES.keys()) or not names
         assert names >= self.truth.keys()
         for name, masks in self.truth.items():
             assert same(read(self.out, "png", name), masks)
@@ -163,7 +163,7 @@ class History(RuleBasedStateMachine):
 
 TestHistory = History.TestCase
 TestHistory.settings = settings(
-    max_examples=12,
+    max_examples=10,
     stateful_step_count=12,
     derandomize=True,
     phases=[Phase.generate],

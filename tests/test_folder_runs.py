@@ -140,6 +140,13 @@ def test_a_spreadsheet_loses_no_run_and_no_run_loses_a_spreadsheet(run, out, mon
     assert_agrees(out)
 
 
+def test_a_name_that_is_too_long_for_its_files_stops_no_other_photo(run, photos, out):
+    (photos / "a.png").rename(photos / f"{'a' * 251}.png")
+    summary = run("labelme")
+    assert (summary.labelled, len(summary.failures)) == (1, 1)
+    assert (out / "labelme/b.json").exists()
+
+
 def test_every_image_is_labelled_or_named(command, photos, out, tmp_path):
     Image.open(photos / "a.png").save(photos / "c.avif")
     for name in ("cut.HEIC", "scan.dcm", "a.CR2", "notes.txt", "._a.png"):

@@ -98,8 +98,8 @@ def test_what_is_written_reads_back(finder, photos, tmp_path):
     for place in (out, out / "coco.json", out / "yolo", out / "labelme"):
         data = read_labelled(place)
         assert set(data.classes) == {"red", "blue"}
-        assert data.samples[0].image.name == "p0.png"
-        assert iou(data.samples[0].mask("red") == 1, truth == 1) > 0.99
+        (sample,) = (each for each in data.samples if each.image.name == "p0.png")
+        assert iou(sample.mask("red") == 1, truth == 1) > 0.99
 
     coco = COCO(out / "coco.json")
     annotations = coco.imgToAnns[1]

@@ -43,6 +43,7 @@ def test_contact_sheet(page, finder, tmp_path):
     name = "<img src=x onerror=alert(1)>"
     save(scene(1)[0], tmp_path / "in" / "a sure #1.png")
     save(scene(2, [(160, 100, 100)])[0], tmp_path / "in" / "b unsure 50%.png")
+    (tmp_path / "in" / "<b>broken.jpg").touch()
     pgma.label_folder(
         finder.prompt(pgma.Target(name, [example()])), tmp_path / "in", tmp_path / "out"
     )
@@ -52,6 +53,20 @@ def test_contact_sheet(page, finder, tmp_path):
     assert unsure.startswith("b unsure 50%")
     assert name in sure
     assert page.evaluate("[...document.images].map(each => each.naturalWidth)") == [120, 120]
+    page.get_by_text("1 skipped").click()
+    expect(page.get_by_text("<b>broken.jpg")).to_be_visible()
+
+    large = page.locator("figure:target")
+    page.locator("img").first.click()
+    expect(large).to_contain_text("b unsure 50%")
+    assert large.locator("img").bounding_box()["height"] > 700
+    page.keyboard.press("ArrowRight")
+    expect(large).to_contain_text("2 of 2")
+    page.screenshot(path=tmp_path / "large.png")
+    large.get_by_text("Previous").click()
+    expect(large).to_contain_text("1 of 2")
+    page.keyboard.press("Escape")
+    expect(large).to_have_count(0)
 
 
 @pytest.fixture

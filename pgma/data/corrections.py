@@ -2,17 +2,19 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pgma.data.edits import Drawing, coco_drawing, read_drawing
+from pgma.data.formats.drawings import stated_size
+from pgma.data.formats.folder import parsing
 from pgma.data.formats.shapes import read_json
+from pgma.data.label_maps import LabelMap, read_annotations, read_label_file
 from pgma.data.records import (
     COCO_FILE,
     COCO_IMAGES,
@@ -57,10 +59,10 @@ def stored_labels(records: Records, record: Record) -> NDArray[np.uint8] | None:
     names, source = record.names, records.source(record)
     if "annotations" in record.facts:
         named = [{**x, "name": names[x["category_id"] - 1]} for x in record.facts["annotations"]]
-        return coco_drawing(named, source, record).labels
+        return read_annotations(named, source, record).labels
     for format, file in record.label_files.items():
         if records.state(record, file) == "current":
-            return read_drawing(format, records.out, file, source, record).labels
+            return read_label_file(format, records.out, file, source, record).labels
     return None
 
 
@@ -72,52 +74,42 @@ class Edits:
     each of the user's files that holds the image's labels as they now stand.
     """
 
-    correction: Drawing | None = None
+    correction: LabelMap | None = None
     agreeing: dict[str, str] = field(default_factory=dict)
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except PgmaError:
-        raise
-    except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise PgmaError(f"{path} is malformed ({cause}): save it again, or delete it.") from None
-
-
 class Corrections:
-    """Reads the edits in one output folder, and changes nothing there.
-
-    `coco` is the record of coco.json, and its entries follow the edits that have been read.
-    """
+    """Reads the edits in one output folder, and changes nothing there."""
 
     def __init__(self, records: Records) -> None:
         self.records = records
-        self.coco = records.of_file(COCO_FILE)
         self._coco_images: dict[str | None, tuple[dict[str, Any], list[dict[str, Any]]]] | None = (
             None
         )
 
+    @cached_property
+    def coco(self) -> Record | None:
+        """The record of coco.json. Its entries follow the edits that have been read."""
+        return self.records.of_file(COCO_FILE)
+
     def edits(self, record: Record) -> Edits:
         """An error if one of the image's files has been edited and cannot be read."""
-        drawings: dict[str, Drawing | None] = {}
+        found: dict[str, LabelMap | None] = {}
         hashes = {}
         for format, file in record.label_files.items():
             if self._is_edited(record, format, file):
                 hashes[file] = self.records.on_disk(file) or ""
-                with _reading(self.records.out / file):
-                    drawings[file] = self._read(record, format, file)
-        with _reading(self.records.out / COCO_FILE):
+                with parsing(self.records.out / file):
+                    found[file] = self._read(record, format, file)
+        with parsing(self.records.out / COCO_FILE):
             if in_coco := self._read_coco(record):
-                drawings[COCO_FILE] = in_coco
-        if not drawings:
+                found[COCO_FILE] = in_coco
+        if not found:
             return Edits()
 
         labels = stored_labels(self.records, record)
-        before = None if labels is None else Drawing(labels, record.names)
-        new = {file: x for file, x in drawings.items() if x and not x.same_as(before)}
+        before = None if labels is None else LabelMap(labels, record.names)
+        new = {file: x for file, x in found.items() if x and not x.same_as(before)}
         newest = max(new, key=lambda x: (self.records.out / x).stat().st_mtime_ns, default=None)
         if newest is None:
             return Edits(None, hashes)
@@ -147,21 +139,21 @@ class Corrections:
             return False
         return image.resolve() == self.records.source(record)
 
-    def _read(self, record: Record, format: str, file: str) -> Drawing | None:
+    def _read(self, record: Record, format: str, file: str) -> LabelMap | None:
         """None if the file was only saved again. Polygons do not draw back pixel for pixel."""
         out = self.records.out
-        drawing = read_drawing(format, out, file, self.records.source(record), record)
+        label_map = read_label_file(format, out, file, self.records.source(record), record)
         if file in record.shapes:
             same = shapes_digest(format, (out / file).read_bytes()) == record.shapes[file]
-            return None if same else drawing
-        return drawing
+            return None if same else label_map
+        return label_map
 
     def read_coco(self) -> None:
         """Read coco.json if it has been edited. Call it before `edits`."""
         if not self.coco or self.records.state(self.coco, COCO_FILE) != "changed":
             return
         held = self.records.on_disk(COCO_FILE) or ""
-        with _reading(path := self.records.out / COCO_FILE):
+        with parsing(path := self.records.out / COCO_FILE):
             content = read_json(path)
             names = {each["id"]: each["name"] for each in content["categories"]}
             by_image = defaultdict(list)
@@ -208,8 +200,8 @@ class Corrections:
 
         return owner
 
-    def _read_coco(self, record: Record) -> Drawing | None:
-        if not self.coco or self._coco_images is None:
+    def _read_coco(self, record: Record) -> LabelMap | None:
+        if self._coco_images is None or not self.coco:
             return None
         entries = self.coco.facts.setdefault("entries", {})
         if record.name not in self._coco_images:
@@ -227,7 +219,7 @@ class Corrections:
             unedited = all("score" in x and "counts" in x["segmentation"] for x in annotations)
         if unedited:
             return None
-        size = (image.get("width"), image.get("height"))
-        drawing = coco_drawing(annotations, self.records.source(record), record, size)
-        entries[record.name] = [digest, content_hash(pack_labels(drawing.labels).encode())]
-        return drawing
+        size = stated_size(image.get("width"), image.get("height"))
+        label_map = read_annotations(annotations, self.records.source(record), record, size)
+        entries[record.name] = [digest, content_hash(pack_labels(label_map.labels).encode())]
+        return label_map

@@ -169,11 +169,6 @@ class Records:
     def source(self, record: Record) -> Path:
         return (self.out.resolve() / record.source).resolve()
 
-    def masks(self) -> list[tuple[Path, Path]]:
-        """The (image, mask) pairs in the folder."""
-        pairs = ((self.source(record), self.out / f"{record.name}.png") for record in self)
-        return sorted(pair for pair in pairs if all(map(Path.exists, pair)))
-
     def exists(self, file: str) -> bool:
         """An empty file is what a power cut leaves, unless it is YOLO's "nothing here"."""
         path = self.out / file

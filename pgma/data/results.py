@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from pgma.data.corrections import Corrections, stored_labels
 from pgma.data.drawing import PALETTE
-from pgma.data.edits import Drawing, listed_classes
+from pgma.data.formats.folder import listing
+from pgma.data.label_maps import Boxes, LabelMap, listed_classes
 from pgma.data.labelled import LabelledSet, Sample
 from pgma.data.masks import VOID, Value, parse_colour
+from pgma.data.pictures import Picture
 from pgma.data.provenance import check_photo
 from pgma.data.records import Record, Records, pack_labels, unpack_labels
 from pgma.errors import PgmaError
@@ -26,7 +28,7 @@ class ResultSample(Sample):
     size: tuple[int, int]
     values: Mapping[str, Sequence[int]]
     void: Sequence[int]
-    drawn_boxes: Mapping[str, list[Sequence[float]]]
+    drawn_boxes: Mapping[str, Boxes]
 
     def mask(self, name: str) -> NDArray[np.uint8]:
         table = np.zeros(256, np.uint8)
@@ -35,7 +37,11 @@ class ResultSample(Sample):
         return table[unpack_labels(self.labels, self.size)]
 
     def boxes(self, name: str) -> list[Sequence[float]] | None:
-        return self.drawn_boxes.get(name)
+        boxes, alone = self.drawn_boxes.get(name, (None, False))
+        return boxes if alone else None
+
+    def boxes_on(self, picture: Picture, name: str) -> list[Sequence[float]] | None:
+        return self.drawn_boxes.get(name, (None, False))[0]
 
 
 def is_results(path: Path) -> bool:
@@ -60,17 +66,18 @@ def read_results(
     corrections = Corrections(records)
     corrections.read_coco()
     legend = _Legend(records, names or {}, void, min_area)
-    samples, guessed, lost = [], [], []
+    samples, guessed, lost, flaws = [], [], [], list[str]()
 
-    def add(record: Record, drawing: Drawing | None = None) -> None:
+    def add(record: Record, label_map: LabelMap | None = None) -> None:
         source = records.source(record)
         if check_photo(record, source) != "same":
-            lost.append(source)
+            lost.append(str(source))
             return
-        if drawing is None and (labels := stored_labels(records, record)) is not None:
-            drawing = Drawing(labels, record.names, record.facts.get("boxes", {}))
-        if drawing:
-            samples.append(legend.sample(source, record, drawing))
+        if label_map is None and (labels := stored_labels(records, record)) is not None:
+            label_map = LabelMap(labels, record.names, record.facts.get("boxes", {}))
+        if label_map:
+            samples.append(legend.sample(source, record, label_map))
+            flaws.extend(label_map.notes)
 
     for record in records:
         correction = corrections.edits(record).correction
@@ -90,16 +97,13 @@ def read_results(
             f"{path}: nothing is corrected, so these are {len(samples)} of pgma's own guesses."
         ]
     if lost:
-        notes.append(f"{len(lost)} results' photos have gone or changed, such as {lost[0]}.")
-    held = {name for sample in samples for name in sample.classes}
-    if samples and (unseen := [name for name in legend.classes if name not in held]):
-        notes.append(f"None of those results shows {', '.join(unseen)}.")
+        notes.append(f"Results whose photos have gone or changed: {listing(lost)}.")
     return LabelledSet(
         path.resolve().name,
         tuple(sorted(samples, key=lambda sample: (sample.image, sample.page))),
         tuple(legend.classes),
         texts={name: None for name in legend.classes if re.fullmatch(r"target \d+", name)},
-        notes=tuple(notes),
+        notes=(*notes, *flaws),
     )
 
 
@@ -125,9 +129,9 @@ class _Legend:
         self.min_area = min_area
         self.classes: dict[str, None] = {}
 
-    def sample(self, photo: Path, record: Record, drawing: Drawing) -> ResultSample:
+    def sample(self, photo: Path, record: Record, label_map: LabelMap) -> ResultSample:
         values: dict[str, list[int]] = {}
-        own = dict(enumerate(drawing.names, start=1))
+        own = dict(enumerate(label_map.names, start=1))
         # A class that a correction has just brought has no number in the folder yet.
         new = {i: name for i, name in own.items() if i > len(record.names)}
         named = own | self.names | new
@@ -135,16 +139,16 @@ class _Legend:
             if index not in self.void and 0 <= index < VOID:
                 values.setdefault(name, []).append(index)
         self.classes |= dict.fromkeys(values)
-        shares = np.bincount(drawing.labels.ravel(), minlength=256) / drawing.labels.size
+        shares = np.bincount(label_map.labels.ravel(), minlength=256) / label_map.labels.size
         areas = {name: shares[indices].sum() for name, indices in values.items()}
         return ResultSample(
             photo,
             frozenset(name for name, area in areas.items() if area > self.min_area),
-            pack_labels(drawing.labels),
+            pack_labels(label_map.labels),
             record.size,
             values,
             sorted(self.void),
-            {named[i]: drawing.boxes[name] for i, name in own.items() if name in drawing.boxes},
+            {named[i]: label_map.boxes[name] for i, name in own.items() if name in label_map.boxes},
             negative=not any(areas.values()),
             page=record.page,
             bands=tuple(record.bands) if record.bands else None,

@@ -36,7 +36,7 @@ figure:target ul { display: flex; flex-wrap: wrap; gap: 0 1.5rem; }
 figure:target nav { display: flex; justify-content: center; gap: 2rem; padding-top: 0.5rem; }
 nav a:not([href]) { opacity: 0.4; }
 </style>
-<script>
+<script type="module">
 addEventListener("keydown", (event) => {
   const link = { ArrowLeft: ".previous", ArrowRight: ".next", Escape: ".close" }[event.key];
   if (link && !event.altKey && !event.metaKey) document.querySelector(`:target ${link}`)?.click();

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from PIL import Image
 
+from pgma.data.formats.folder import listing
 from pgma.data.images import IMAGE_SUFFIXES, UNREADABLE_SUFFIXES
 from pgma.data.records import RECORDS_FOLDER, Records
 from pgma.errors import PgmaError
-from pgma.labelling.report import Report, some
+from pgma.labelling.report import Report
 
 
 def find_photos(photos: Iterable[Path], out: Path, report: Report) -> dict[Path, Path]:
@@ -57,7 +58,7 @@ class _Search:
 
     def tell(self) -> None:
         for reason, paths in self._left_out.items():
-            self.report.note(f"Left out, as {reason}: {some(paths)}.")
+            self.report.note(f"Left out, as {reason}: {listing(list(map(str, paths)))}.")
 
     def add_file(self, path: Path) -> None:
         if path.resolve() in self._written:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pgma import processes
+from pgma.data.formats.folder import listing
 from pgma.data.pictures import Picture
 from pgma.data.records import RECORDS_FOLDER
 from pgma.errors import PgmaError, unknown_name
@@ -14,7 +15,7 @@ from pgma.files import PARTIAL_SUFFIX
 from pgma.labelling.finding import find_photos
 from pgma.labelling.naming import Photo, name_photos
 from pgma.labelling.output_folder import OutputFolder, formats_in
-from pgma.labelling.report import Listener, Report, Summary, some
+from pgma.labelling.report import Listener, Report, Summary
 from pgma.labelling.team import Team
 from pgma.predict import Result, Segmenter
 from pgma.progress import progress_bar
@@ -60,11 +61,11 @@ def label_folder(
     # What is left is shared anew, since an earlier run may have done all of one process's photos.
     left = team.gather(job.survey(processes.own_share(plan.photos)))
     job.label(processes.own_share(left))
-    remarks = defaultdict(dict[Path, None])
+    remarks = defaultdict(dict[str, None])
     for remark, path in team.gather(job.remarks):
-        remarks[remark][path] = None
+        remarks[remark][str(path)] = None
     for remark, about in remarks.items() if team.leads else ():
-        report.note(f"{some(list(about))}: {remark}.")
+        report.note(f"{listing(about)}: {remark}.")
     skipped = team.gather(list(report.failures))
     team.lead(lambda: folder.finish(plan.classes, skipped))
 

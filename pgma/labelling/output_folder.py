@@ -1,5 +1,6 @@
 """An output folder as a whole, which must always agree with itself."""
 
+import errno
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -7,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, TextIO
 
 from pgma.data.corrections import Corrections, stored_labels
+from pgma.data.formats.folder import listing
 from pgma.data.provenance import check_photo
 from pgma.data.records import COCO_FILE, Record, Records
 from pgma.errors import PgmaError
@@ -15,7 +17,7 @@ from pgma.labelling.contents import Contents
 from pgma.labelling.folder_files import FOLDER_FILES, folder_writers
 from pgma.labelling.image_files import overlay_file
 from pgma.labelling.naming import Photo
-from pgma.labelling.report import Report, some
+from pgma.labelling.report import Report
 from pgma.labelling.result_writer import ResultWriter, used_classes
 from pgma.limits import MAX_TARGETS
 
@@ -50,10 +52,12 @@ class OutputFolder:
             yield
         except PgmaError as error:
             self.report.fail(error)
-        except PermissionError as error:
+        except OSError as error:
+            if error.errno == errno.ENOSPC:
+                raise
             self.report.fail(
-                f"{error.filename2 or error.filename} is in use or read-only: close it, and run "
-                f"this again."
+                f"{error.filename2 or error.filename} cannot be used ({error.strerror}): close or "
+                f"rename what is in the way, and run this again."
             )
 
     def take_edits(self, record: Record, corrections: Corrections | None = None) -> bool:
@@ -62,6 +66,8 @@ class OutputFolder:
         with self.reporting():
             edits = (corrections or Corrections(self.records)).edits(record)
             self.formats |= {x for x, file in record.label_files.items() if file in edits.agreeing}
+            for note in edits.correction.notes if edits.correction else ():
+                self.report.note(note)
             if edits.correction or edits.agreeing:
                 self.writer.take(record, edits)
             self.stuck.remove(record.name)
@@ -142,14 +148,14 @@ class OutputFolder:
         for record in self.records:
             names.append(record.name)
             if not (source := self.records.source(record)).exists():
-                gone[source] = None
+                gone[str(source)] = None
             if record.name not in self.stuck:
                 with self.reporting():
                     self.writer.settle(record, classes)
         if gone:
             self.report.note(
-                f"Results are kept for photos that have gone: {some(sorted(gone))}. Delete their "
-                f"masks to drop them."
+                f"Results are kept for photos that have gone, until you delete their masks: "
+                f"{listing(sorted(gone))}."
             )
         contents = Contents(self.records, sorted(names), classes, skipped)
         for file, write in folder_writers(self.formats).items():

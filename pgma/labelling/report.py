@@ -1,6 +1,6 @@
 """What a run has to tell its user."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 type Listener = Callable[[str], None] | None
@@ -39,9 +39,3 @@ def _add(message: str, said: dict[str, None], listener: Listener) -> None:
     if listener and message not in said:
         listener(message)
     said[message] = None
-
-
-def some(items: Sequence[object], most: int = 5) -> str:
-    """The first few of many things, and how many more there are."""
-    named = ", ".join(map(str, items[:most]))
-    return f"{named} and {len(items) - most} more" if len(items) > most else named

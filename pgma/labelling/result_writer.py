@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pgma.data.corrections import Edits, shapes_digest, stored_labels
-from pgma.data.edits import renumber
+from pgma.data.label_maps import renumber
 from pgma.data.provenance import describe_photo
 from pgma.data.records import Record, Records, pack_labels, relative_to
 from pgma.labelling.geotiff import read_georeference

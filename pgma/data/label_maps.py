@@ -12,6 +12,7 @@ from pgma.data.drawing import PALETTE
 from pgma.data.formats import coco, labelme, mask_files, yolo
 from pgma.data.formats.shapes import Shape, ShapeSample, class_name, read_json, read_text
 from pgma.data.masks import VOID, LabelImage, Value, read_labels
+from pgma.data.pictures import Picture
 from pgma.data.records import Record
 from pgma.data.soft_edges import SAME_PAINT
 from pgma.errors import PgmaError
@@ -19,6 +20,9 @@ from pgma.limits import MAX_TARGETS
 
 # More colours than this are a photo or a painting, and not a mask with a stray brush.
 _MOST_PAINTS = 4
+
+type Boxes = tuple[list[Sequence[float]], bool]
+"""For a class of which an object has only a box: a box for each, and whether none has more."""
 
 
 def renumber(
@@ -32,14 +36,15 @@ def renumber(
 
 
 @dataclass(frozen=True, eq=False)
-class Drawing:
-    """A label map in which i stands for the i-th name. `boxes` has the classes drawn as boxes."""
+class LabelMap:
+    """Labels in which i stands for the i-th name. `notes` name the shapes that mark nothing."""
 
     labels: NDArray[np.uint8]
     names: tuple[str, ...]
-    boxes: Mapping[str, list[Sequence[float]]] = field(default_factory=dict)
+    boxes: Mapping[str, Boxes] = field(default_factory=dict)
+    notes: Sequence[str] = ()
 
-    def same_as(self, other: Drawing | None) -> bool:
+    def same_as(self, other: LabelMap | None) -> bool:
         if other is None:
             return False
         names = list(dict.fromkeys(self.names + other.names))
@@ -52,15 +57,15 @@ def listed_classes(out: Path) -> list[str]:
     return [name for name, _ in listed[1:]]
 
 
-def read_drawing(format: str, out: Path, file: str, photo: Path, record: Record) -> Drawing:
+def read_label_file(format: str, out: Path, file: str, photo: Path, record: Record) -> LabelMap:
     """The labels in one of a record's `label_files`. New classes follow the record's own."""
     path, names = out / file, record.names
     if format not in ("labelme", "yolo"):
         return _from_mask(read_labels(path), record, listed_classes(out)[len(names) :])
     if format == "labelme":
-        content = read_json(path)
-        _check_size((content.get("imageWidth"), content.get("imageHeight")), record, path)
-        shapes = [shape for entry in content["shapes"] for shape in labelme._shapes(entry)]
+        drawing = labelme.labelme_drawing(path, read_json(path))
+        _check_size(drawing.size, record, path)
+        shapes = drawing.shapes
     else:
         listed = yolo._class_names(out / "yolo", None) | dict(enumerate(map(class_name, names)))
         shapes = [
@@ -71,20 +76,20 @@ def read_drawing(format: str, out: Path, file: str, photo: Path, record: Record)
     return _from_shapes(shapes, photo, record)
 
 
-def coco_drawing(
+def read_annotations(
     annotations: Sequence[dict[str, Any]],
     photo: Path,
     record: Record,
-    size: tuple[Any, Any] = (None, None),
-) -> Drawing:
+    size: tuple[int, int] | None = None,
+) -> LabelMap:
     """The labels in an image's annotations, each of which has its category's `name`."""
     _check_size(size, record, f"{photo.name} in coco.json")
     shapes = [coco._shape(coco.compact(dict(x)), class_name(x["name"])) for x in annotations]
     return _from_shapes(shapes, photo, record)
 
 
-def _check_size(size: tuple[Any, Any], record: Record, label: object) -> None:
-    if all(size) and size != record.size:
+def _check_size(size: tuple[int, ...] | None, record: Record, label: object) -> None:
+    if size and size != record.size:
         raise PgmaError(
             f"{label} is {size[0]} x {size[1]}, but its photo is {record.size[0]} x "
             f"{record.size[1]}: save it at that size, or delete it."
@@ -99,27 +104,36 @@ def _with_classes(record: Record, more: Sequence[str]) -> tuple[str, ...]:
     return names
 
 
-def _from_shapes(shapes: Sequence[Shape], photo: Path, record: Record) -> Drawing:
+def _from_shapes(shapes: Sequence[Shape], photo: Path, record: Record) -> LabelMap:
     sample = ShapeSample.of(photo, shapes, record.size)
     names = _with_classes(record, sorted(sample.classes))
     drawn = {i: class_name(x) for i, x in enumerate(names, 1) if class_name(x) in sample.classes}
     labels = sample.mask("")  # Only what is void.
+    for name in drawn.values():
+        labels[sample.mask(name) == VOID] = VOID
     areas = {index: np.count_nonzero(sample.mask(name) == 1) for index, name in drawn.items()}
     # Where classes overlap, the smaller keeps the pixels.
     for index in sorted(drawn, key=areas.__getitem__, reverse=True):
         labels[sample.mask(drawn[index]) == 1] = index
-    boxes = {names[i - 1]: found for i, name in drawn.items() if (found := sample.boxes(name))}
-    return Drawing(labels, names, boxes)
+    boxes = {}
+    if any(shape.kind == "box" for shape in shapes):
+        blank = Picture(np.zeros_like(labels))  # The photo may have gone.
+        for index, name in drawn.items():
+            if found := sample.boxes_on(blank, name):
+                boxes[names[index - 1]] = (found, sample.boxes(name) is not None)
+    flaws = filter(None, (shape.flaw(record.size) for shape in shapes))
+    notes = [f"Left out of the correction of {record.name}: {flaw}." for flaw in flaws]
+    return LabelMap(labels, names, boxes, notes)
 
 
-def _from_mask(mask: LabelImage, record: Record, more: Sequence[str]) -> Drawing:
+def _from_mask(mask: LabelImage, record: Record, more: Sequence[str]) -> LabelMap:
     _check_size(mask.codes.shape[::-1], record, mask.name)
     names = _with_classes(record, more)
     labels = np.zeros(mask.codes.shape, np.uint8)
     for value in mask.areas.keys() - {0}:
         labels[mask.where(value)] = _index_of(value, mask, len(names))
     used = int(labels.max(initial=0, where=labels != VOID))
-    return Drawing(labels, names[: max(used, len(record.names))])
+    return LabelMap(labels, names[: max(used, len(record.names))])
 
 
 def _index_of(value: Value, mask: LabelImage, count: int) -> int:
