@@ -48,7 +48,8 @@ class LabelMap:
         if other is None:
             return False
         names = list(dict.fromkeys(self.names + other.names))
-        return np.array_equal(*(renumber(x.labels, x.names, names) for x in (self, other)))
+        mine, theirs = (renumber(each.labels, each.names, names) for each in (self, other))
+        return np.array_equal(mine, theirs)
 
 
 def listed_classes(out: Path) -> list[str]:

@@ -110,7 +110,7 @@ def read_results(
 def _index(value: Value) -> int:
     if not isinstance(value, str):
         return value
-    if not (matches := np.flatnonzero((parse_colour(value) == PALETTE).all(axis=1))).size:
+    if not (matches := np.flatnonzero(np.equal(PALETTE, parse_colour(value)).all(axis=1))).size:
         raise PgmaError(f"No result has the colour {value}: give one from labelmap.txt.")
     return int(matches[0])
 

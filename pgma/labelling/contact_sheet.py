@@ -22,7 +22,7 @@ main { display: grid; grid-template-columns: repeat(auto-fill, minmax(280px, 1fr
 figure { margin: 0; content-visibility: auto; contain-intrinsic-size: auto 300px; }
 img { display: block; width: 100%; aspect-ratio: 4 / 3; object-fit: contain; background: #8882; }
 figcaption { display: flex; flex-wrap: wrap; gap: 0 1rem; margin-top: 0.4rem; }
-figcaption b { flex: 1 1 auto; }
+figcaption strong { flex: 1 1 auto; }
 figcaption ul { flex: 100%; margin: 0; padding: 0; list-style: none; }
 figcaption i { display: inline-block; width: 0.8em; height: 0.8em; margin-right: 0.4em; }
 nav { display: none; }
@@ -55,7 +55,7 @@ def _caption(record: Record) -> str:
             found.append(f"<li>{swatch}{escape(name)}: area {figures}</li>")
     verdict = "corrected" if record.corrected else f"certainty {record.facts['certainty']:.2f}"
     listed = "".join(found) or "<li>nothing found</li>"
-    return f"<b>{escape(record.name)}</b><span>{verdict}</span><ul>{listed}</ul>"
+    return f"<strong>{escape(record.name)}</strong><span>{verdict}</span><ul>{listed}</ul>"
 
 
 def _figure(record: Record, number: int, count: int) -> str:

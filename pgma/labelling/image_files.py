@@ -87,7 +87,7 @@ class ImageFiles:
 
     def _scored(self) -> list[tuple[Instance, float]]:
         """Each region, with its own score if it has one, and else its class's."""
-        facts, scored = self.record.facts, []
+        facts, scored = self.record.facts, list[tuple[Instance, float]]()
         for name, regions in self.instances.items():
             presence = round(facts["scores"][regions[0].target], 4)
             scores = facts.get("region_scores", {}).get(name) or [presence] * len(regions)
@@ -182,7 +182,7 @@ class ImageFiles:
         ]
         folder = (self.records.out / self.record.label_files["labelme"]).parent
         width, height = self.record.size
-        content = {
+        content: dict[str, Any] = {
             "version": "5.0.0",
             "flags": {},
             "shapes": shapes,

@@ -61,7 +61,7 @@ def label_folder(
     # What is left is shared anew, since an earlier run may have done all of one process's photos.
     left = team.gather(job.survey(processes.own_share(plan.photos)))
     job.label(processes.own_share(left))
-    remarks = defaultdict(dict[str, None])
+    remarks: dict[str, dict[str, None]] = defaultdict(dict)
     for remark, path in team.gather(job.remarks):
         remarks[remark][str(path)] = None
     for remark, about in remarks.items() if team.leads else ():

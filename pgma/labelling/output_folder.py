@@ -113,10 +113,10 @@ class OutputFolder:
     def choose_classes(self, targets: Sequence[str], photos: Sequence[Photo]) -> tuple[str, ...]:
         """The targets, unless results that stay have numbered the classes otherwise."""
         coming = {photo.name for photo in photos}
-        users, guessed = {}, {}
+        users, guessed = set[tuple[str, ...]](), set[tuple[str, ...]]()
         for record in self.records:
             if record.corrected or record.name in self.stuck:
-                users[used_classes(record)] = None
+                users.add(used_classes(record))
             elif record.name not in coming:
                 scores = zip(record.names, record.facts["scores"], strict=True)
                 if set(sought := [x for x, score in scores if score is not None]) != set(targets):
@@ -125,8 +125,8 @@ class OutputFolder:
                         f"({', '.join(sought)}): label their photos again too, or choose another "
                         f"output folder."
                     )
-                guessed[used_classes(record)] = None
-        classes = self._joined([*sorted(users, key=len, reverse=True), *guessed, targets])
+                guessed.add(used_classes(record))
+        classes = self._joined([*sorted(users), *sorted(guessed), targets])
         if classes[: len(targets)] != tuple(targets):
             key = ", ".join(f"{number} is {name}" for number, name in enumerate(classes, start=1))
             self.report.note(f"The masks keep the numbers of earlier results: {key}.")
@@ -144,11 +144,11 @@ class OutputFolder:
         """Bring every result into every format, and write the files that cover them all."""
         self.catch_up()
         classes = self._joined([classes, *dict.fromkeys(map(used_classes, self.records))])
-        names, gone = [], {}
+        names, gone = [], set[str]()
         for record in self.records:
             names.append(record.name)
             if not (source := self.records.source(record)).exists():
-                gone[str(source)] = None
+                gone.add(str(source))
             if record.name not in self.stuck:
                 with self.reporting():
                     self.writer.settle(record, classes)
