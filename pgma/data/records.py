@@ -116,7 +116,7 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def _stays_inside(file: str) -> bool:
-    return not Path(file).anchor and ".." not in Path(file).parts
+    return not any(os.path.splitroot(file)[:2]) and ".." not in file.replace(os.sep, "/").split("/")
 
 
 class Records:
@@ -139,9 +139,8 @@ class Records:
             version = int(content["version"])
             if version <= FORMAT_VERSION:
                 record = Record(**(_from_format_1(content) if version == 1 else content))
-                paths = [record.name.lstrip("/"), *record.files, *record.replaced]
-                if record.source:
-                    paths += record.label_files.values()
+                names = [record.name, record.yolo_name] if record.source else []
+                paths = [*names, *record.files, *record.replaced]
                 sound = path == self._path(record.name) and all(map(_stays_inside, paths))
                 return record if sound else None
         except FileNotFoundError, ValueError, TypeError, KeyError, AttributeError:

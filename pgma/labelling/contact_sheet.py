@@ -25,6 +25,7 @@ figcaption { display: flex; flex-wrap: wrap; gap: 0 1rem; margin-top: 0.4rem; }
 figcaption strong { flex: 1 1 auto; }
 figcaption ul { flex: 100%; margin: 0; padding: 0; list-style: none; }
 figcaption i { display: inline-block; width: 0.8em; height: 0.8em; margin-right: 0.4em; }
+details { margin-bottom: 1rem; }
 nav { display: none; }
 body:has(figure:target) { overflow: hidden; }
 figure:target {

@@ -64,9 +64,12 @@ class ImageFiles:
 
     def __init__(self, record: Record, records: Records, picture: Picture | None = None) -> None:
         self.record, self.records = record, records
-        self.source = records.source(record)
         if picture:
             self.picture = picture
+
+    @cached_property
+    def source(self) -> Path:
+        return self.records.source(self.record)
 
     @cached_property
     def labels(self) -> NDArray[np.uint8]:
