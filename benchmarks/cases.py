@@ -15,7 +15,9 @@ from PIL import Image
 
 import pgma
 from pgma.data import Picture, read_labelled
-from pgma.models.factory import READY
+from pgma.hardware import batch_size
+from pgma.predict.encoder import from_bytes
+from pgma.storage.loading import READY
 
 EPISODES_A_STEP = 6
 
@@ -67,14 +69,15 @@ class Cases:
         return self.model.prompt(pgma.Target(f"t{i}", examples, self.text) for i in range(targets))
 
     def backbones(self) -> Cost:
-        encoder, device = self.model.encoder, self.model.device
-        sides = encoder.sides(self.prompt().encodings[0].plan.query_layers)
+        backbones, device = self.model.backbones, self.model.device
+        layers = backbones.by_role(self.prompt().encodings[0].plan.query_layers)
         picture = Picture(next(self.stream))
-        inputs = {role: picture.pixels(side)[None].to(device) for role, side in sides.items()}
+        inputs = {role: picture.pixels(backbones[role].size)[None].to(device) for role in layers}
 
         def work() -> None:
-            for role, pixels in inputs.items():
-                encoder.run(role, pixels)
+            with torch.no_grad(), self.model.autocast():
+                for role, pixels in inputs.items():
+                    backbones[role](from_bytes(pixels), layers[role])
             if device.type == "cuda":
                 torch.cuda.synchronize()
 
@@ -98,7 +101,7 @@ class Cases:
         return self.query(source=file)
 
     def mapped(self) -> Cost:
-        segmenter, batch = self.prompt(), self.model.encoder.batch_size
+        segmenter, batch = self.prompt(), batch_size(self.model.device)
         arrays = list(itertools.islice(self.stream, max(self.count // 4 // batch, 2) * batch))
         list(segmenter.map(arrays[:batch]))
         return _once(lambda: sum(each.labels.any() for each in segmenter.map(arrays)), len(arrays))

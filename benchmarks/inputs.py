@@ -11,8 +11,8 @@ from skimage import data
 
 import pgma
 from pgma.models import RECIPES
-from pgma.models.factory import READY
 from pgma.registry import split_spec
+from pgma.storage.loading import READY
 
 PHOTOS = [data.astronaut(), data.coffee(), data.chelsea(), data.rocket()]
 CAT = 2

@@ -145,7 +145,6 @@ def main() -> None:
         suffix = "" if given.experiment == "train" else "-" + title.replace(" ", "-")
         models = {}
         for fold, classes in unseen.items():
-            torch.manual_seed(0)
             model, out = pgma.build(recipe, **changes), given.runs / f"fold{fold}{suffix}"
             models[fold] = pgma.train(model, sets, out, unseen=classes, **common | settings)
         show(title, models, task=task)

@@ -4,8 +4,6 @@ import argparse
 import statistics
 from pathlib import Path
 
-import torch
-
 import pgma
 from pgma.data import pascal5i
 
@@ -32,7 +30,6 @@ def main() -> None:
 
     cache = pgma.FeatureCache(given.cache)
     training = pascal5i(given.voc, "train", fold=given.fold)
-    torch.manual_seed(0)
     out = given.runs / f"protoformer{given.fold}"
     model = pgma.train(pgma.build(RECIPE), training, out, cache=cache, steps=given.steps, **SHORT)
 

@@ -14,11 +14,9 @@ import pgma
 
 IMAGES, ANNOTATIONS = 120_000, 860_000
 START_TRAINING = """
-import sys, pgma
-from pgma.data.sources import as_labelled
-from pgma.engine.lessons import Curriculum
-from pgma.engine.settings import Settings
-Curriculum(pgma.build("free"), [as_labelled(sys.argv[1], "train")], Settings())
+import sys
+from pgma.data.datasets import TrainingEpisodes
+TrainingEpisodes(sys.argv[1])
 """
 
 

@@ -26,7 +26,7 @@ def time_model(name: str, chosen: list[str], options: dict[str, Any]) -> dict[st
 
     with tempfile.TemporaryDirectory() as scratch:
         cases = Cases(name, Path(scratch), **options)
-        print(f"`{name}`: {cases.model.device}, {cases.model.encoder.dtype}", flush=True)
+        print(f"`{name}`: {cases.model.device}, {cases.model.compute_dtype}", flush=True)
         known = cases.by_name()
         if unknown := set(chosen) - known.keys():
             raise ValueError(f"No case is called {unknown.pop()}: choose from {', '.join(known)}.")

@@ -4,17 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pgma import data, needs, registry, tasks
+    from pgma import data, needs, registry, storage, tasks  # noqa: F401
     from pgma.engine.evaluation import evaluate
     from pgma.engine.training import train
     from pgma.errors import PgmaError
     from pgma.labelling import label_folder
-    from pgma.models import FeatureCache, Model, build, compose, load
-    from pgma.predict import Example, Result, Segmenter, Target, targets_of
+    from pgma.models import Model, build, compose
+    from pgma.predict import Example, FeatureCache, Result, Segmenter, Target, targets_of
+    from pgma.storage import load
     from pgma.workbench.ablation import ablate
     from pgma.workbench.explain import explain
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Example",
     "FeatureCache",
@@ -41,8 +42,9 @@ __all__ = [
 # Names load on first use, so that `import pgma` and `pgma --help` do not wait for torch.
 _HOMES = {
     "errors": ["PgmaError"],
-    "models": ["FeatureCache", "Model", "build", "compose", "load"],
-    "predict": ["Example", "Result", "Segmenter", "Target", "targets_of"],
+    "models": ["Model", "build", "compose"],
+    "storage": ["load"],
+    "predict": ["Example", "FeatureCache", "Result", "Segmenter", "Target", "targets_of"],
     "labelling": ["label_folder"],
     "workbench.ablation": ["ablate"],
     "workbench.explain": ["explain"],
@@ -50,7 +52,7 @@ _HOMES = {
     "engine.training": ["train"],
 }
 _PACKAGES = ["affinities", "assemble", "backbones", "data", "decoders", "needs", "priors"]
-_PACKAGES += ["registry", "tasks", "testing"]
+_PACKAGES += ["models", "registry", "storage", "tasks", "testing"]
 
 
 def __getattr__(name: str) -> Any:

@@ -14,12 +14,12 @@ from pgma.data.pictures import Picture
 from pgma.data.regions import MARKS_SIDE
 from pgma.errors import PgmaError
 from pgma.files import atomic_path
-from pgma.models import FeatureCache, Model
-from pgma.models.graph import Kind
-from pgma.models.model import Prompt, Shot
+from pgma.models import Model
 from pgma.models.plan import Plan
-from pgma.needs import Query
-from pgma.predict import Segmenter
+from pgma.predict import FeatureCache, Segmenter
+from pgma.predict.encoder import Encoder, Prompt, Shot, from_bytes
+from pgma.predict.prompting import predicting
+from pgma.tasks import Kind
 
 OPSET = 18
 
@@ -30,19 +30,21 @@ class _QuerySide(nn.Module):
     def __init__(self, model: Model, plan: Plan, built_in: list[Tensor]) -> None:
         super().__init__()
         self.model, self.plan = model, plan
-        self.sides = model.encoder.sides(plan.query_layers)
-        # As submodules, the backbones' weights are found and written to the file.
-        self.nets = nn.ModuleList(model.encoder.backbones[role].net for role in self.sides)
+        self.layers = model.backbones.by_role(plan.query_layers)
+        # As submodules, the frozen backbones' weights are found and written to the file.
+        self.running = nn.ModuleList(model.backbones[role].running() for role in self.layers)
         self.built_in = [each.contiguous() for each in built_in]
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
-        plan, count = self.plan, len(self.sides)
-        values = dict(zip(plan.prompt_nodes, [*inputs[count:], *self.built_in], strict=True))
-        for role, pixels in zip(self.sides, inputs, strict=False):
-            for name, features in self.model.encoder.run(role, pixels).items():
-                if node := plan.leaves.get(Query(f"{role}.{name}")):
-                    values[node] = features
-        logits, presence = self.model(plan, values)
+        features: dict[str, Tensor] = {}
+        for (role, names), backbone, pixels in zip(
+            self.layers.items(), self.running, inputs, strict=False
+        ):
+            features |= {f"{role}.{k}": x for k, x in backbone(from_bytes(pixels), names).items()}
+        values = self.model.query_inputs([self.plan], features)
+        encoded = [*inputs[len(self.layers) :], *self.built_in]
+        values.update(zip(self.plan.prompt_nodes, encoded, strict=True))
+        logits, presence = self.model.run(self.plan, values, shared=True)
         return logits, presence.sigmoid()
 
 
@@ -51,7 +53,7 @@ def _only_encoding(segmenter: Segmenter) -> tuple[Plan, list[Tensor]]:
         raise PgmaError("An export finds one target: export a prompt for each.")
     if segmenter.ignored_names:
         raise PgmaError("The name does not describe the examples: export without text.")
-    if segmenter.model.encoder.dtype != torch.float32:
+    if segmenter.model.compute_dtype != torch.float32:
         raise PgmaError("An export is in fp32: load the model with precision='fp32'.")
     if (encoding := segmenter.encodings[0]).zoom > 1:
         raise PgmaError("This prompt zooms in, which an export cannot: prompt with zoom=1.")
@@ -74,17 +76,18 @@ def export(segmenter: Segmenter, path: str | os.PathLike[str], *, built_in: bool
     """
     plan, encoded = _only_encoding(segmenter)
     model = segmenter.model
-    module = _QuerySide(model, plan, encoded if built_in else []).eval()
+    module = _QuerySide(model, plan, encoded if built_in else [])
     blank = Picture(np.zeros((8, 8, 3), np.uint8))
-    images = [blank.pixels(side)[None].to(model.device).clone() for side in module.sides.values()]
+    images = [blank.pixels(model.backbones[x].size)[None].to(model.device) for x in module.layers]
     prompt, varying = ([], []) if built_in else _general_prompt(segmenter)
-    names = [f"image_{role}" for role in module.sides] + [f"prompt_{i}" for i in range(len(prompt))]
-    with torch.no_grad(), warnings.catch_warnings():
+    names = [f"image_{role}" for role in module.layers] + [
+        f"prompt_{i}" for i in range(len(prompt))
+    ]
+    with predicting(model), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        module([*images, *prompt])  # Loads whatever is lazy, which tracing must not do.
         program = torch.onnx.export(
-            module,
-            ([*images, *prompt],),
+            module.eval(),
+            ([*(each.clone() for each in images), *prompt],),
             input_names=names,
             output_names=["logits", "score"],
             dynamic_shapes=([{}] * len(images) + varying,),
@@ -104,14 +107,14 @@ def export(segmenter: Segmenter, path: str | os.PathLike[str], *, built_in: bool
 def _general_prompt(segmenter: Segmenter) -> tuple[list[Tensor], list[dict[int, object]]]:
     """An encoding to trace with, and its axes that vary with the examples."""
     model, plan = segmenter.model, segmenter.encodings[0].plan
-    picture, cache = Picture(np.zeros((8, 8, 3), np.uint8)), FeatureCache()
+    picture, encoder = Picture(np.zeros((8, 8, 3), np.uint8)), Encoder(model, FeatureCache())
 
     def encode(shots: int, share: float) -> list[Tensor]:
         marks = torch.zeros(MARKS_SIDE, MARKS_SIDE)
         marks[: round(MARKS_SIDE * share)] = 1
         probe = Prompt("probe", [Shot(picture, marks, Kind.MASK)] * shots)
-        with torch.no_grad():
-            return model.compute(plan.prompt_nodes, model.prompt_inputs(plan, [probe], cache))
+        with predicting(model):
+            return model.compute(plan.prompt_nodes, encoder.prompt_inputs(plan, [probe]))
 
     # Tracing takes an axis of length one for fixed, so both probes have several examples.
     one, other = encode(2, 0.3), encode(3, 0.6)

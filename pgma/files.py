@@ -1,10 +1,13 @@
-"""Writing a file so that a killed process never leaves half of it."""
+"""Writing a file so that a killed process never leaves half of it, and naming what it holds."""
 
+import hashlib
+import json
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 PARTIAL_SUFFIX = ".pgma-partial"
 
@@ -20,3 +23,8 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
         scratch.replace(final)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def digest(data: Any) -> str:
+    """A short name for JSON data."""
+    return hashlib.sha256(json.dumps(data, sort_keys=True, default=str).encode()).hexdigest()[:16]

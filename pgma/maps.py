@@ -10,9 +10,14 @@ from torch import Tensor
 EPSILON = 1e-8
 
 
+def widen(values: Tensor) -> Tensor:
+    """Values in fp32, or in fp64 if they already are."""
+    return values if values.dtype == torch.float64 else values.float()
+
+
 def minmax(maps: Tensor) -> Tensor:
     """Stretch each map to [0, 1] (equation 2). A constant map becomes zero."""
-    maps = maps.float()
+    maps = widen(maps)
     low = maps.amin(dim=(-2, -1), keepdim=True)
     spread = maps.amax(dim=(-2, -1), keepdim=True) - low
     # The floor keeps rounding noise on a constant map from being stretched into a pattern.
@@ -30,7 +35,7 @@ def resize(maps: Tensor, size: Sequence[int]) -> Tensor:
     if height % size[0] == 0 and width % size[1] == 0:
         flat = F.avg_pool2d(flat, (height // size[0], width // size[1]))
     elif height > size[0] or width > size[1]:
-        flat = F.interpolate(flat.float(), tuple(size), mode="bilinear", antialias=True)
+        flat = F.interpolate(widen(flat), tuple(size), mode="bilinear", antialias=True)
     else:
         flat = F.interpolate(flat, tuple(size), mode="bilinear")
     return flat.reshape(*maps.shape[:-2], *size)

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from pgma.errors import PgmaError
 from pgma.registry import Spec, split_spec
 
-Side = Literal["query", "support"]
+type Side = Literal["query", "support"]
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Part:
     encoded_options: str = "{}"
 
     @classmethod
-    def of(cls, spec: "Spec | Part") -> "Part":
+    def of(cls, spec: Spec | Part) -> Part:
         if isinstance(spec, Part):
             return spec
         name, options = split_spec(spec)
@@ -97,14 +97,17 @@ class Words:
 
 @dataclass(frozen=True, init=False)
 class Output:
-    """The output of a registered prior or affinity: `Output("affinity", "cross", layer=layer)`."""
+    """The output of a registered prior or affinity: `Output("affinity", "cross", layer=layer)`.
+
+    It has just the options given here, whatever the recipe sets for that component's pairs.
+    """
 
     kind: Literal["prior", "affinity"]
     part: Part
 
-    def __init__(self, kind: Literal["prior", "affinity"], name: str, **options: Any) -> None:
-        object.__setattr__(self, "kind", kind)
-        object.__setattr__(self, "part", Part.of({"type": name, **options}))
+    def __init__(self, kind: Literal["prior", "affinity"], name: Spec, **options: Any) -> None:
+        name, own = split_spec(name)
+        vars(self).update(kind=kind, part=Part.of({"type": name, **options, **own}))
 
 
 @dataclass(frozen=True, init=False)
@@ -112,22 +115,62 @@ class Step:
     """`function(*needs)`: one tensor, batch first. It moves work out of `forward` to be shared."""
 
     function: Callable[..., Tensor]
-    needs: tuple["Need", ...]
+    needs: tuple[Need, ...]
 
-    def __init__(self, function: Callable[..., Tensor], *needs: "Need") -> None:
+    def __init__(self, function: Callable[..., Tensor], *needs: Need) -> None:
         object.__setattr__(self, "function", function)
         object.__setattr__(self, "needs", needs)
+
+
+@dataclass(frozen=True, init=False)
+class Assembled:
+    """A pair inside a component: `values` carried to the query along an affinity, (B, h, w, C).
+
+    `values` lie on the affinity's source and grid, as (B, h, w, C) for the query or
+    (B, K, h, w, C) for the examples, and may be features as well as maps. The model's assemble
+    unit weighs them unless `unit` names another, at `temperature` if that unit has one.
+    """
+
+    values: Need
+    affinity: Part
+    layer: str | None
+    unit: Part | None
+    temperature: float | None
+
+    def __init__(
+        self,
+        values: Need,
+        affinity: Spec,
+        *,
+        layer: str | None = None,
+        unit: Spec | None = None,
+        temperature: float | None = None,
+    ) -> None:
+        own = {"affinity": Part.of(affinity), "unit": unit and Part.of(unit)}
+        vars(self).update(own, values=values, layer=layer, temperature=temperature)
+
+
+@dataclass(frozen=True)
+class EachExample:
+    """A need of the query, computed with each example in the query's place: (B, K, ...).
+
+    Within it, the needs of the examples give that one example.
+    """
+
+    need: Need
 
 
 @dataclass(frozen=True)
 class Either:
     """`first` if the target has what it takes, and otherwise `second`."""
 
-    first: "Need"
-    second: "Need"
+    first: Need
+    second: Need
 
 
-Need = Query | Support | Mask | Marks | Text | Words | Output | Step | Either
+type Need = (
+    Query | Support | Mask | Marks | Text | Words | Output | Step | Assembled | EachExample | Either
+)
 
 
 class Component(nn.Module):

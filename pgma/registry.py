@@ -5,16 +5,14 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
-from typing import Any, TypeVar
+from typing import Any
 
 from mmengine.registry import Registry
 
 from pgma.errors import PgmaError, unknown_name
 
-Spec = str | Mapping[str, Any]
+type Spec = str | Mapping[str, Any]
 """A registered name, or `dict(type=name, **options)`."""
-
-Entry = TypeVar("Entry", bound=Callable[..., Any])
 
 
 def split_spec(spec: Spec) -> tuple[str, dict[str, Any]]:
@@ -45,7 +43,7 @@ class Components(Registry):
         self._package = package
         self._base = base
 
-    def register(self, name: str) -> Callable[[Entry], Entry]:
+    def register[Entry: Callable[..., Any]](self, name: str) -> Callable[[Entry], Entry]:
         """A decorator that files a component under `name`."""
 
         def add(entry: Entry) -> Entry:
@@ -76,6 +74,10 @@ class Components(Registry):
             raise unknown_name(self.name, name, self.names())
         return self.module_dict[name]
 
+    def takes(self, name: str, option: str) -> bool:
+        """Whether an entry's constructor has this option."""
+        return option in inspect.signature(self.find(name)).parameters
+
     def build(self, spec: Spec, **options: Any) -> Any:  # type: ignore[override]
         """Make a component. The spec's own options win over `options`."""
         name, own = split_spec(spec)
@@ -94,4 +96,5 @@ PRIORS = Components("prior", "pgma.priors", "Prior")
 AFFINITIES = Components("affinity", "pgma.affinities", "Affinity")
 ASSEMBLERS = Components("assemble unit", "pgma.assemble", "Assembler")
 DECODERS = Components("decoder", "pgma.decoders", "Decoder")
+LOSSES = Components("loss", "pgma.engine.losses", None)
 TASKS = Components("task", "pgma.tasks", None)

@@ -15,12 +15,13 @@ from torch import Tensor
 from pgma.assemble import GAU
 from pgma.decoders import Channel
 from pgma.errors import PgmaError, unknown_name
-from pgma.models.encoder import Encoder
-from pgma.models.graph import Evidence, Graph, Kind
+from pgma.models.backbones import Backbones
+from pgma.models.graph import Graph
 from pgma.models.plan import Node, compute
 from pgma.models.recipe import Recipe
 from pgma.needs import Marks, Need, Output, Query, Support, Text, Words
 from pgma.registry import AFFINITIES, ASSEMBLERS, DECODERS, PRIORS
+from pgma.tasks import EVERYTHING, Pair
 
 WIDTH = 16
 # Min-max scaling magnifies rounding on a map that is nearly constant.
@@ -105,9 +106,8 @@ class _Bench:
     def __init__(self, needs: list[Need]) -> None:
         backbones = {"visual": "dinov2", "text": "clip-vit"}
         recipe = Recipe(name="test", backbones=backbones, pairs=(), layers=["first", "second"])
-        graph = Graph(recipe, Encoder(backbones))
-        has = Evidence(True, frozenset([Kind.MASK]))
-        self.nodes: list[Any] = [graph.resolve(need, has) for need in needs]
+        graph = Graph(recipe, Backbones(backbones))
+        self.nodes: list[Any] = [graph.resolve(need, EVERYTHING) for need in needs]
         graph.eval()
 
     def run(self, case: Case) -> list[list[Tensor]]:
@@ -184,7 +184,7 @@ def _assembler(name: str, options: dict[str, Any]) -> Callable[[Case], None]:
 
 
 def _decoder(name: str, options: dict[str, Any]) -> Callable[[Case], None]:
-    channels = [Channel("text", None, 1), Channel("nearest", "first", 3)]
+    channels = [Channel(Pair("text"), None, 1), Channel(Pair("nearest"), "first", 3)]
     decoder = DECODERS.build(
         name, channels=channels, shapes=lambda _: (WIDTH, 16), **options
     ).eval()

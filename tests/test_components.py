@@ -82,7 +82,7 @@ def test_backbones_give_the_shapes_they_declare(name, rows, columns):
         assert features[layer].isfinite().all()
     last = backbone.default_layers[-1]
     assert torch.allclose(backbone(images[1:], [last])[last], features[last][1:], atol=1e-4)
-    assert not any(each.requires_grad for each in backbone.net.parameters())
+    assert not any(each.requires_grad for each in backbone.parameters())
     if isinstance(backbone, TextBackbone):
         text = backbone.embed_text(["a dog", "a far longer name than that"])
         assert text.shape == (2, backbone.layers["values"].channels)

@@ -1,5 +1,4 @@
 import contextlib
-import copy
 
 import pytest
 import tiny
@@ -7,8 +6,11 @@ import torch
 import torch.nn.functional as F
 
 import pgma
+from pgma import PgmaError, hardware, processes
 from pgma.backbones import clip_resnet, resnet
 from pgma.backbones.attention import own_attention
+from pgma.hardware import PRECISIONS
+from pgma.predict.encoder import Encoder
 
 NAMES = ["base", "pgma-rn50", "protoformer-rn50"]
 
@@ -23,14 +25,15 @@ def test_a_query_never_waits_for_the_device(name, monkeypatch):
     model = tiny.model(name)
     (encoding,) = prompt(model).encodings
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
-    model.place("meta", "fp32")
-    query = pgma.data.Picture(tiny.scene(1)[0])
-    values = model.query_inputs([encoding.plan], [query])
+    values = Encoder(model.place("meta", "fp32")).query_inputs(
+        [encoding.plan], [pgma.data.Picture(tiny.scene(1)[0])]
+    )
     values |= zip(encoding.plan.prompt_nodes, [x.to("meta") for x in encoding.whole], strict=True)
-    assert model(encoding.plan, values).logits.is_meta
+    assert model.run(encoding.plan, values).logits.is_meta
 
 
 def test_a_query_compiles_with_no_graph_break():
+    torch.compiler.reset()
     model, query, graphs = tiny.model("protoformer-rn50"), tiny.scene(1)[0], []
     segmenter = prompt(model)
     plain = segmenter(query).probabilities
@@ -61,14 +64,14 @@ def test_cuda_agrees_with_the_cpu(name):
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_packed_convolutions_give_the_plain_networks_features(name, precision, monkeypatch):
     def features():
-        backbone = tiny.model(name).place("cpu", precision).encoder.backbones["visual"]
+        backbone = tiny.model(name).to(PRECISIONS[precision]).backbones["visual"].running()
         seeded = torch.Generator().manual_seed(0)
         batches = [torch.rand(n, 3, side, side, generator=seeded) for n, side in ((1, 64), (3, 96))]
         last = backbone.default_layers[-1]
         return backbone, [backbone(each, [last])[last].float() for each in batches]
 
     backbone, packed = features()
-    assert any(getattr(each, "relu", False) for each in copy.deepcopy(backbone.net).modules())
+    assert any(getattr(each, "relu", False) for each in backbone.modules())
     for module in (clip_resnet, resnet):
         monkeypatch.setattr(module, "pack_convolutions", lambda net: net)
     for own, plain in zip(packed, features()[1], strict=True):
@@ -99,3 +102,72 @@ def test_bf16_gives_the_shipped_decoder_the_gradients_of_fp32():
 
     for rounded, exact in zip(gradients("bf16"), gradients("fp32"), strict=True):
         assert (rounded - exact).norm() < 0.2 * exact.norm()
+
+
+@pytest.fixture
+def accelerator(monkeypatch):
+    """Makes torch report four devices of a kind."""
+
+    def pretend(kind):
+        monkeypatch.setattr(
+            torch.accelerator, "current_accelerator", lambda **_: torch.device(kind)
+        )
+        monkeypatch.setattr(torch.accelerator, "device_count", lambda: 4)
+        monkeypatch.setattr(torch, "empty", lambda *_, **__: None)
+
+    return pretend
+
+
+def test_each_process_gets_its_own_gpu_unless_one_is_named(accelerator, monkeypatch):
+    accelerator("mps")
+    assert str(hardware.choose_device(None)) == "mps"
+    accelerator("cuda")
+    monkeypatch.setenv("LOCAL_RANK", "2")
+    chosen = [str(hardware.choose_device(each)) for each in (None, "cuda", "cuda:1", "cpu")]
+    assert chosen == ["cuda:2", "cuda:2", "cuda:1", "cpu"]
+
+
+@pytest.mark.parametrize(("has_nccl", "backend"), [(True, "cpu:gloo,cuda:nccl"), (False, "gloo")])
+def test_nccl_is_used_only_where_torch_has_it(has_nccl, backend, accelerator, monkeypatch):
+    accelerator("cuda")
+    chosen = []
+    for name, value in {"TORCHELASTIC_RUN_ID": "x", "WORLD_SIZE": "2", "LOCAL_RANK": "1"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
+    monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: has_nccl)
+    monkeypatch.setattr(torch.distributed, "init_process_group", chosen.append)
+    processes.join()
+    assert chosen == [torch.device("cuda:1"), backend]
+
+
+@pytest.mark.parametrize(("gigabytes", "batch"), [(0.25, 1), (4, 8), (16, 32), (80, 64)])
+def test_the_batch_follows_the_gpus_size(gigabytes, batch, monkeypatch):
+    monkeypatch.setattr(hardware, "gpu_memory", lambda _: int(gigabytes * 2**30))
+    assert hardware.batch_size(torch.device("cuda")) == batch
+
+
+def test_the_cache_takes_a_quarter_of_the_gpu(monkeypatch):
+    monkeypatch.setattr("pgma.predict.cache.gpu_memory", lambda _: 4 * 800)
+    cache = pgma.FeatureCache()
+    for image in "abc":
+        cache.put("backbone", image, {"layer": torch.zeros(100)})
+    assert [bool(cache.get("backbone", image, ["layer"])) for image in "abc"] == [False, True, True]
+
+
+@pytest.mark.parametrize("zoom", [1, 2])
+def test_running_out_of_memory_halves_the_batch(zoom):
+    model, room = tiny.colour_finder(), 1
+    queries = [tiny.scene(seed)[0] for seed in range(5)]
+    segmenter = model.prompt(pgma.Target("red", [tiny.example()]), zoom=zoom)
+    expected = [each.labels for each in segmenter.map(queries)]
+
+    def limit(_, arguments):
+        if len(arguments[0][0]) > room:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    model.decoder.register_forward_pre_hook(limit)
+    assert all((a.labels == b).all() for a, b in zip(segmenter.map(queries), expected, strict=True))
+    room = 0
+    with pytest.raises(PgmaError, match="too little memory"):
+        segmenter(queries[0])

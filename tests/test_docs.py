@@ -11,7 +11,7 @@ import tiny
 
 from pgma import registry
 from pgma.engine.settings import Settings
-from pgma.models.encoder import Encoder
+from pgma.models.backbones import Backbones
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -27,7 +27,7 @@ def workplace(tmp_path, monkeypatch):
     tiny.labelled_folder(tmp_path / "labelled", classes=3, images=4)
     shutil.copytree("labelled/images", "photos")
 
-    start, settings = Encoder.__init__, Settings.of
+    start, settings = Backbones.__init__, Settings.of
     brief = {"steps": 2, "batch_size": 2, "validations": 1, "pool": 4}
 
     def small(self, specs):
@@ -37,9 +37,9 @@ def workplace(tmp_path, monkeypatch):
             specs["visual"] |= {"size": 84, "config": {"mlp_ratio": 0.1}}
         start(self, specs)
 
-    monkeypatch.setattr(Encoder, "__init__", small)
+    monkeypatch.setattr(Backbones, "__init__", small)
     monkeypatch.setattr(Settings, "of", lambda defaults, given: settings(defaults, given | brief))
-    for kind in (registry.PRIORS, registry.AFFINITIES, registry.TASKS):
+    for kind in (registry.PRIORS, registry.AFFINITIES, registry.TASKS, registry.LOSSES):
         kind.names()
         monkeypatch.setattr(kind, "_module_dict", dict(kind.module_dict))
 
@@ -62,11 +62,15 @@ def test_page(page):
         ("n_way", "giraffe  score"),
         ("generalised", "item_7"),
         ("train_composed", "classes trained on: none"),
+        ("own_loop", "step 2: loss"),
+        ("second_backbone", "texture x self"),
         ("protoformer_with_text", "text(features=text.attended)"),
     ],
 )
 def test_example(script, printed, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", [script, "labelled"])
+    monkeypatch.setattr(
+        sys, "argv", [script, "labelled", *["labelled"] * (script == "second_backbone"), "2"]
+    )
     runpy.run_path(str(ROOT / "examples" / f"{script}.py"), run_name="__main__")
     assert printed in capsys.readouterr().out
 

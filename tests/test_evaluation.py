@@ -6,7 +6,7 @@ import pytest
 import pgma
 from pgma.data import pascal5i, read_labelled
 from pgma.data.episodes import scoring_episodes
-from pgma.engine.augment import grow
+from pgma.engine.perturbations import grow
 from pgma.engine.report import Outcome, Report
 
 

@@ -3,19 +3,23 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import tiny
 from PIL import Image
 
 from pgma import PgmaError, Target
+from pgma.data import Picture
 from pgma.export import export, export_prompt
-from pgma.models import RECIPES
+from pgma.maps import resize
+from pgma.predict.encoder import Encoder
+from pgma.predict.querying import run_prompts
 
+NO_RUNTIME = "onnxruntime has no build for this Python"
 QUERY = tiny.scene(9)[0]
 
 
 def run_exported(path, prompt=None):
+    onnxruntime = pytest.importorskip("onnxruntime", reason=NO_RUNTIME)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     inputs = dict(np.load(prompt)) if prompt else {}
     for each in session.get_inputs():
@@ -29,21 +33,22 @@ def run_exported(path, prompt=None):
 
 @pytest.mark.parametrize("name", ["base", "pgma-rn50", "protoformer-rn50"])
 def test_one_export_serves_new_prompts(name, tmp_path):
-    # Tracing is slow, and more layers would only repeat the same steps.
-    last = {"layer": "stage4.3"}
-    options = RECIPES[name].options | {"high_order_self": last, "high_order_cross": last}
-    fewer = {"layers": ["stage3.6", "stage4.3"], "options": options} if "pgma" in name else {}
-    model = tiny.model(name, **fewer)
+    model = tiny.brief(name)
     export(model.prompt(Target("red", [tiny.example()])), tmp_path / "model.onnx")
     assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
     for shots in (1, 4):
         other = model.prompt(Target("ball", [tiny.example(seed + 1) for seed in range(shots)]))
         export_prompt(other, tmp_path / "prompt.npz")
         logits, score = run_exported(tmp_path / "model.onnx", tmp_path / "prompt.npz")
-        expected = other(QUERY)
-        assert score == pytest.approx(expected.scores, abs=2e-3)
-        if score > 0.5:
-            assert np.allclose(1 / (1 + np.exp(-logits)), expected.probabilities[0], atol=0.02)
+        assert score == pytest.approx(other(QUERY).scores, abs=2e-3)
+        # A result's probabilities are scaled down when the target seems absent, so ask the model.
+        (encoding,) = other.encodings
+        ((own, _),) = run_prompts(
+            Encoder(model), [Picture(QUERY)], [(encoding.plan, encoding.whole)]
+        )
+        expected = resize(own[0], QUERY.shape[:2]).numpy()
+        assert np.ptp(expected) > 0.2
+        assert np.allclose(logits, expected, atol=0.02)
 
 
 def test_export_with_the_prompt_built_in(cli, finder, tmp_path):
@@ -59,6 +64,7 @@ def test_export_with_the_prompt_built_in(cli, finder, tmp_path):
 
 
 def test_the_example_runs_without_torch(finder, tmp_path):
+    pytest.importorskip("onnxruntime", reason=NO_RUNTIME)
     segmenter = finder.prompt(Target("red", [tiny.example()]))
     export(segmenter, tmp_path / "model.onnx")
     export_prompt(segmenter, tmp_path / "prompt.npz")

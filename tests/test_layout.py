@@ -6,13 +6,16 @@ import pgma
 PACKAGE = Path(pgma.__file__).parent
 # Each may import itself and the groups before its own.
 ORDER = [
-    {"errors", "files", "hardware", "limits", "maps", "processes", "progress"},
+    {"errors", "files", "limits", "maps", "progress", "transient"},
+    {"hardware"},
+    {"processes"},
     {"registry"},
     {"needs"},
-    {"backbones", "priors", "affinities", "assemble", "decoders"},
     {"tasks"},
+    {"backbones", "priors", "affinities", "assemble", "decoders"},
     {"data"},
     {"models"},
+    {"storage"},
     {"predict"},
     {"labelling", "engine"},
     {"workbench", "export", "testing"},
@@ -31,4 +34,4 @@ def test_imports_run_one_way():
                 other = node.module.split(".")[1]
                 if other != own and RANK[other] >= RANK[own]:
                     against.add((path.relative_to(PACKAGE).as_posix(), other))
-    assert against == {("models/model.py", "predict")}
+    assert not against

@@ -11,10 +11,12 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 import pgma
-from pgma import Example, PgmaError, Target
+from pgma import PgmaError, Target
+from pgma.affinities import SelfAffinity
 from pgma.assemble import GAU
 from pgma.models import RECIPES
-from pgma.tasks import FSS, ZSS, Pair, Task
+from pgma.registry import AFFINITIES, ASSEMBLERS
+from pgma.tasks import FSS, PRESETS, ZSS, Pair, Task
 
 QUERY = tiny.scene(9)[0]
 
@@ -24,16 +26,78 @@ def red(shots=1, **options):
 
 
 @pytest.mark.parametrize("name", RECIPES)
-def test_every_recipe_runs_saves_and_loads(name, tmp_path):
-    model = tiny.model(name)
-    model.save(tmp_path / "model.safetensors")
-    loaded = pgma.load(tmp_path / "model.safetensors", "cpu", "fp32")
-    expected = model.prompt(red(2))(QUERY).probabilities
-    assert np.array_equal(loaded.prompt(red(2))(QUERY).probabilities, expected)
-    for task in ("bbox", "coseg", "cross_domain", *["zss"] * bool(model.encoder.text_role)):
-        result = model.prompt(red(), task=task)(QUERY)
-        assert result.labels.shape == QUERY.shape[:2]
+def test_every_recipe_states_its_presets_and_runs_exactly_their_pairs(name):
+    model, seen = tiny.model(name), []
+    model.decoder.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0]))
+    assert {key: task.pairs for key, task in model.tasks.items()} == RECIPES[name].tasks
+    assert model.tasks["fss"].pairs == model.task.pairs
+    assert tiny.model(name, tasks={}).tasks == model.tasks
+    for key, task in model.tasks.items():
+        if not task.pairs:
+            assert (key, model.backbones.text_role) == ("zss", None)
+            continue
+        result = model.prompt(red(), task=PRESETS[key])(QUERY)
         assert np.isfinite(result.probabilities).all()
+        assert result.labels.shape == QUERY.shape[:2]
+        computed = zip(model.channels, seen[-1], strict=True)
+        assert {channel.pair for channel, maps in computed if maps is not None} == set(task)
+
+
+def test_a_preset_chooses_pairs_and_extending_adds_to_it(tmp_path):
+    tiny.model("free", tasks={"cross_domain": ["ridge"]}).save(tmp_path / "model.safetensors")
+    model = pgma.load(tmp_path / "model.safetensors", "cpu", "fp32")
+    by_name, by_pairs, whole = (
+        model.prompt(red(), task=task)(QUERY).probabilities
+        for task in ("cross-domain", Task("mine", ["ridge"]), None)
+    )
+    assert np.array_equal(by_name, by_pairs)
+    assert not np.allclose(by_name, whole, atol=0.01)
+    larger = model.extend("nearest", "text_cosine")
+    assert larger.tasks["cross_domain"].pairs == Task("", ["ridge", "nearest", "text_cosine"]).pairs
+    assert larger.tasks["zss"].pairs == (*model.tasks["zss"], Pair("text_cosine"))
+    with pytest.raises(PgmaError, match="lists nearest"):
+        tiny.model("free", tasks={"fss": ["nearest"]})
+
+
+def test_a_recipes_options_for_an_affinity_stay_out_of_the_priors_built_on_it():
+    def channels(**options):
+        model = tiny.model("free", pairs=["nearest", ("mask", "cross")], options=options)
+        return list(pgma.explain(model.prompt(red()), QUERY).channels.values())
+
+    (nearest, carried), (still, masked) = channels(), channels(cross={"masked": True})
+    assert torch.equal(nearest, still)
+    assert not torch.allclose(carried, masked, atol=0.01)
+
+
+class Flat(GAU):
+    def weigh(self, affinity):
+        return super().weigh(affinity * 0)
+
+
+class Blind(SelfAffinity):
+    def forward(self, query):
+        return super().forward(query) * 0
+
+
+@pytest.mark.parametrize("prior", ["guided_text", "shared_words", "shared_meaning", "box_cut"])
+def test_a_users_unit_and_affinity_take_effect_inside_a_prior(prior, monkeypatch):
+    monkeypatch.setitem(ASSEMBLERS.module_dict, "flat", Flat)
+    monkeypatch.setitem(AFFINITIES.module_dict, "blind", Blind)
+
+    def maps(**changes):
+        model = tiny.model(
+            "free", pairs=[(prior, "cross" if prior == "box_cut" else "self")], **changes
+        )
+        priors = pgma.explain(model.prompt(red(2)), QUERY).priors
+        return priors[f"{prior} @ block12"]
+
+    usual = maps(options={})
+    by_unit, by_affinity = (
+        maps(assembler="flat", options={}),
+        maps(options={prior: {"affinity": "blind"}}),
+    )
+    assert torch.allclose(by_unit, by_affinity, atol=1e-4)
+    assert not torch.allclose(usual, by_unit, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["base", "pgma-rn50", "protoformer-rn50"])
@@ -61,13 +125,13 @@ def test_pgma_net_has_ten_channels_on_its_last_stage():
 def passes(monkeypatch):
     """Counts the images that pass each backbone of a model."""
     counts = Counter()
-    call = pgma.backbones.Backbone.__call__
+    call = pgma.backbones.Backbone.forward
 
     def counted(self, images, layers):
         counts[type(self).__name__] += len(images)
         return call(self, images, layers)
 
-    monkeypatch.setattr(pgma.backbones.Backbone, "__call__", counted)
+    monkeypatch.setattr(pgma.backbones.Backbone, "forward", counted)
     return counts
 
 
@@ -83,12 +147,6 @@ def test_each_image_passes_each_backbone_once(passes):
     assert passes == {"DinoV2": 5, "ClipVit": 5, "Pixels": 5}
 
 
-def test_without_text_clip_is_never_loaded():
-    model = tiny.model("base")
-    model.prompt(red(text=None), Target("bare", [Example(QUERY)], None))(QUERY)
-    assert "net" not in vars(model.encoder.backbones["text"])
-
-
 def test_priors_that_share_an_affinity_share_one_product(monkeypatch):
     widths, carry = [], GAU.carry
     monkeypatch.setattr(GAU, "carry", lambda s, w, p: widths.append(p.shape[2]) or carry(s, w, p))
@@ -102,9 +160,9 @@ def test_dropped_channels_are_not_computed_and_equal_zeros():
     model.decoder.register_forward_pre_hook(lambda _, arguments: seen.append(arguments))
     model.prompt("red")(QUERY)
     channels, *extras = seen[0]
-    assert {c.pair for c, x in zip(model.channels, channels, strict=True) if x is not None} == {
-        str(pair) for pair in ZSS
-    }
+    assert {c.pair for c, x in zip(model.channels, channels, strict=True) if x is not None} == set(
+        ZSS
+    )
     zeros = [torch.zeros(1, 1, 3, 3) if each is None else each for each in channels]
     assert torch.allclose(
         model.decode(zeros, extras)[0], model.decode(channels, extras)[0], atol=1e-4
@@ -114,7 +172,7 @@ def test_dropped_channels_are_not_computed_and_equal_zeros():
 @pytest.mark.parametrize(("text", "shots", "lean"), [("red", 1, 0), (None, 1, 2), ("red", 0, 2)])
 def test_a_mask_leans_only_without_a_name_or_examples(text, shots, lean):
     def logits(given):
-        model = tiny.model("base", unsure_lean=given)
+        model = tiny.model("base", logit_bias=given)
         model.decoder.presence[-1].bias.data.fill_(20)
         result = model.prompt(Target(text, [tiny.example()] * shots), zoom=1)(QUERY)
         return torch.tensor(result.probabilities).logit()
@@ -146,6 +204,22 @@ def test_extending_a_model_leaves_its_output_unchanged(name):
     assert np.allclose(before, after, atol=1e-4)
 
 
+def test_extending_takes_a_new_backbone_and_shares_nothing():
+    model = tiny.model("base")
+    prior = {"type": "prototype", "layer": "cnn.level2"}
+    extended = model.extend(prior, backbones={"cnn": tiny.backbone("timm")})
+    before, after = (each.prompt(red())(QUERY).probabilities for each in (model, extended))
+    assert np.allclose(before, after, atol=1e-4)
+    extended.backbones.requires_grad_(True).to(torch.float64)
+    assert np.array_equal(model.prompt(red())(QUERY).probabilities, before)
+    with pytest.raises(PgmaError, match="needs a backbone in the role 'cnn'"):
+        model.extend(prior)
+    with pytest.raises(PgmaError, match="layer 'level9'"):
+        extended.extend(prior | {"layer": "cnn.level9"})
+    with pytest.raises(PgmaError, match="choose another role"):
+        model.extend(backbones={"text": "pixels"})
+
+
 def test_what_a_model_cannot_do_is_said():
     with pytest.raises(PgmaError, match=r"from a name alone.*use base, fast, free"):
         tiny.model("protoformer-rn50").prompt("dog")
@@ -164,6 +238,16 @@ def test_missing_weights_say_what_to_download_and_where(tmp_path, monkeypatch):
     with pytest.raises(
         PgmaError, match=r"download https://huggingface.co/timm/vit_small.* save it as"
     ):
+        pgma.load("free").prompt(red(text=None))
+
+
+def test_a_failed_download_says_how_to_do_without(monkeypatch):
+    def fail(*_):
+        raise RuntimeError("Cannot send a request, as the client has been closed.")
+
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", fail)
+    with pytest.raises(PgmaError, match=r"Could not fetch timm/vit_small.*PGMA_WEIGHTS"):
         pgma.load("free").prompt(red(text=None))
 
 

@@ -129,7 +129,7 @@ def test_a_saved_prompt_loads_without_encoding_and_outlives_its_model(free, tmp_
     segmenter.save(tmp_path / "red.pgma")
     query = scene(5)[0]
     with monkeypatch.context() as patch:
-        patch.delattr(pgma.backbones.Backbone, "__call__")
+        patch.delattr(pgma.backbones.Backbone, "forward")
         loaded = Segmenter.load(tmp_path / "red.pgma", precision="fp32", device="cpu")
     assert loaded.names == ("red", "sky")
     assert np.array_equal(loaded(query).probabilities, segmenter(query).probabilities)

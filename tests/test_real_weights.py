@@ -12,7 +12,7 @@ from tiny import iou
 import pgma
 from pgma import Example, Target
 from pgma.backbones.clip import TEMPLATES
-from pgma.models.factory import SHIPPED
+from pgma.storage.loading import SHIPPED
 
 LEFT, RIGHT, _ = data.stereo_motorcycle()
 BOX = (115, 75, 690, 450)
@@ -58,7 +58,8 @@ def test_free_finds_a_boxed_thing():
 def test_clip_agrees_with_open_clip(fast):
     import open_clip
 
-    clip = fast.encoder.backbones["text"]
+    with fast.autocast():
+        clip = fast.backbones["text"].running()
     mean, std = (torch.tensor(each)[:, None, None] for each in clip.normalisation)
     image = torch.from_numpy(np.ascontiguousarray(LEFT[:224, :224])).permute(2, 0, 1)[None] / 255
     on_device = {"device": clip.device}
@@ -75,3 +76,11 @@ def test_clip_agrees_with_open_clip(fast):
 def test_shipped_weights_are_small_and_say_what_they_learnt_from(name):
     assert (SHIPPED / f"{name}.safetensors").stat().st_size < 5e6
     assert "dog" in pgma.load(name).trained_on[0]["classes"]
+
+
+@pytest.mark.parametrize(("name", "floor"), [("base", 89), ("fast", 85), ("free", 72)])
+def test_a_shipped_model_keeps_its_score_on_a_few_real_episodes(name, floor, shared):
+    episodes = pgma.data.pascal5i(shared / "VOC2012", "val_void").only(
+        ["bus", "cow", "dog", "sofa"]
+    )
+    assert pgma.evaluate(pgma.load(name), episodes, episodes=2, progress=False).miou > floor

@@ -1,67 +1,85 @@
 """Files saved by every released format version still open, whole. Never regenerate them."""
 
-import dataclasses
 import json
+import math
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tiny
+import torch
+from mmengine.hooks import Hook
+from safetensors.torch import load_file
 
 import pgma
-from pgma.data import read_labelled
-from pgma.models.encoder import digest
-from pgma.models.factory import SHIPPED_BEFORE
-from pgma.models.recipes import RECIPES, first_design
+from pgma.storage.checkpoints import read_checkpoint
+from pgma.tasks import BBOX
 
-VERSIONS = sorted((Path(__file__).parent / "released").iterdir())
+V1 = Path(__file__).parent / "released" / "v1"
 QUERY = tiny.scene(9)[0]
 
 
-@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
-def test_model_prompt_and_run(folder, hues, tmp_path):
-    model = pgma.load(folder / "model.safetensors", "cpu", "fp32")
-    expected = np.load(folder / "expected.npy")
-    segmenter = pgma.Segmenter.load(folder / "prompt.pgma", device="cpu", precision="fp32")
+def found(segmenter):
+    return segmenter(QUERY).probabilities[0, ::6, ::6]
+
+
+def test_a_model_and_its_prompt(tmp_path):
+    model = pgma.load(V1 / "model.safetensors", "cpu", "fp32")
+    segmenter = pgma.Segmenter.load(V1 / "prompt.pgma", device="cpu", precision="fp32")
     for each in (segmenter, model.prompt(segmenter.targets, assume_present=True)):
-        assert np.allclose(each(QUERY).probabilities[0, ::6, ::6], expected, atol=0.01)
-
-    # The run was cut short at step 20, on its way to that model.
-    run = shutil.copytree(folder / "run", tmp_path / "run")
-    untrained = pgma.Model(model.recipe).place("cpu", "fp32")
-    resumed = pgma.train(untrained, hues, run, **model.trained_on[0]["settings"])
-    result = resumed.prompt(segmenter.targets, assume_present=True)(QUERY)
-    assert np.abs(result.probabilities[0, ::6, ::6] - expected).mean() < 0.01
+        assert np.allclose(found(each), np.load(V1 / "expected.npy"), atol=0.01)
 
 
-@pytest.mark.parametrize("name", SHIPPED_BEFORE)
-def test_a_run_begun_from_earlier_shipped_weights_resumes(name, hues, tmp_path):
-    options = {"steps": 1, "batch_size": 1, "pool": 1, "shots": 1, "hold_out": 0}
-    labels = dataclasses.replace(read_labelled(hues), texts={f"hue {i}": None for i in range(8)})
-    old = pgma.Model(dataclasses.replace(first_design(RECIPES[name]), named_caution=3.0)).place()
-    old.trained_on = [{"classes": ["an earlier run"]}]
-    pgma.train(old, labels, tmp_path, **options)
-    record = json.loads((tmp_path / "run.json").read_text())
-    (tmp_path / "run.json").write_text(json.dumps(record | {"model": SHIPPED_BEFORE[name][0]}))
-    resumed = pgma.train(pgma.load(name), labels, tmp_path, **options)
-    assert (resumed.fingerprint(), resumed.trained_on) == (old.fingerprint(), old.trained_on)
-    with pytest.raises(pgma.PgmaError, match="another model"):
-        pgma.train(resumed, labels, tmp_path, **options)
+def test_biases_weights_by_name_shared_options_and_tasks(tmp_path):
+    pgma.load(V1 / "later" / "model.safetensors").save(tmp_path / "again.safetensors")
+    again = pgma.load(tmp_path / "again.safetensors", "cpu", "fp32")
+    assert (again.recipe.presence_bias, again.recipe.logit_bias) == (-0.7, 0.5)
+    for name, expected in zip(
+        ["preset", "composed"], np.load(V1 / "later/expected.npy"), strict=True
+    ):
+        for model in (None, again):
+            segmenter = pgma.Segmenter.load(V1 / f"later/{name}.pgma", model, precision="fp32")
+            assert np.allclose(found(segmenter), expected, atol=1e-3)
+        assert (segmenter.task == BBOX) == (name == "preset")
 
 
-def test_a_run_begun_from_an_extended_earlier_model_resumes(hues, tmp_path):
-    options = {"steps": 1, "batch_size": 1, "pool": 1, "shots": 1, "hold_out": 0}
-    labels = dataclasses.replace(read_labelled(hues), texts={f"hue {i}": None for i in range(8)})
-    today, old = pgma.load("fast"), pgma.Model(first_design(RECIPES["fast"])).place()
-    old.trained_on = today.trained_on
-    old = pgma.train(old.extend("visual"), labels, tmp_path, **options)
-    resumed = pgma.train(today.extend("visual"), labels, tmp_path, **options)
-    assert resumed.fingerprint() == old.fingerprint()
-    with pytest.raises(pgma.PgmaError, match="another model"):
-        pgma.train(today.extend("prior_mask"), labels, tmp_path, **options)
+class FirstStep(Hook):
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        if not hasattr(self, "weights"):
+            self.weights = {k: x.clone() for k, x in runner.model.model.state_dict().items()}
+            state = runner.optim_wrapper.state_dict()["state"]
+            self.state = {f"{i}/{k}": x.clone() for i, own in state.items() for k, x in own.items()}
+            self.step, self.rate = batch_idx, runner.optim_wrapper.param_groups[0]["lr"]
 
 
-def test_recipes_have_the_digests_that_released_runs_hold():
-    assert digest(first_design(RECIPES["base"]).to_data()) == "1915a8e6231e4dfd"
-    assert digest(first_design(RECIPES["fast"]).to_data()) == "956c4c503fe77619"
+@pytest.mark.parametrize(("folder", "done"), [(V1 / "run", 20), (V1 / "later" / "run", 4)])
+def test_a_cut_run_goes_on_with_its_weights_optimiser_and_history(folder, done, hues, tmp_path):
+    run = shutil.copytree(folder, tmp_path / "run")
+    settings = json.loads((run / "run.json").read_text())["settings"]
+    recipe, old = pgma.load(run).recipe, read_checkpoint(run / "checkpoint.safetensors")["history"]
+
+    def resume(*hooks, name=recipe.name, **changes):
+        untrained = pgma.Model(pgma.models.Recipe(**recipe.to_data() | {"name": name}))
+        return pgma.train(untrained, hues, run, hooks=hooks, **settings | changes)
+
+    for changes, message in [({"seed": 1}, "another seed"), ({"name": "other"}, "another model")]:
+        with pytest.raises(pgma.PgmaError, match=message):
+            resume(**changes)
+    resumed = resume(first := FirstStep())
+    held = {f"model/{k}": x for k, x in first.weights.items()}
+    held |= {f"optimizer/{k}": x for k, x in first.state.items()}
+    saved = load_file(folder / "checkpoint.safetensors")
+    assert saved.keys() == held.keys()
+    assert all(torch.equal(held[name], each) for name, each in saved.items())
+    fall = (1 + math.cos(math.pi * done / settings["steps"])) / 2
+    assert first.step == done
+    assert first.rate == pytest.approx(
+        settings["learning_rate"] * (fall if settings["schedule"] == "cosine" else 1)
+    )
+
+    history = read_checkpoint(run / "checkpoint.safetensors")["history"]
+    assert len(history["losses"]) == settings["steps"]
+    assert all(history[key][: len(old[key])] == old[key] for key in old)
+    assert len(resumed.trained_on) == 1
+    assert tiny.same_weights(resumed, resume(tiny.Kill(done)))

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from pgma import PgmaError
-from pgma.tasks import BBOX, COSEG, CROSS_DOMAIN, FSS, ZSS, Pair, Task
+from pgma.tasks import BBOX, COSEG, CROSS_DOMAIN, FSS, ZSS, Inputs, Kind, Pair, Task
 
 
 def test_presets_are_immutable_values():
@@ -56,3 +56,18 @@ def test_a_bad_pair_is_refused_when_composed(pair, message):
 def test_dropping_a_missing_pair_names_the_near_ones():
     with pytest.raises(PgmaError, match="did you mean text x self"):
         ZSS.drop(("text", "high_order_self"))
+
+
+@pytest.mark.parametrize("name", ["cross-domain", "Cross_Domain", "FSS"])
+def test_no_spelling_of_a_presets_name_replaces_it(name):
+    with pytest.raises(PgmaError, match="is taken"):
+        Task(name, ["ridge"]).register()
+    assert (Task.of("cross_domain"), Task.of("fss")) == (CROSS_DOMAIN, FSS)
+
+
+def test_what_a_task_reads_is_apart_from_its_pairs():
+    boxed = FSS.reading(examples="box", text=False)
+    assert boxed.pairs == FSS.pairs
+    has = Inputs(True, frozenset([Kind.MASK, Kind.BARE]))
+    assert boxed.reads(has) == Inputs(False, frozenset([Kind.BOX, Kind.BARE]))
+    assert ZSS.reads(has) == Inputs(True)

@@ -1,40 +1,25 @@
 import json
 import random
 import shutil
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import tiny
 import torch
-from mmengine.hooks import Hook
+from tiny import Kill, same_weights
 
 import pgma
 from pgma import PgmaError
 from pgma.data import read_labelled
-from pgma.engine.feeds import ANY_KIND, Feed
-from pgma.engine.lessons import Curriculum, load
-from pgma.engine.pool import PooledFeed
-from pgma.engine.settings import Settings
+from pgma.data.datasets import TrainingEpisodes
+from pgma.engine.batches import LoadedEpisode
+from pgma.engine.channel_drop import CHANNEL_DROP, ChannelDrop
 from pgma.models import RECIPES
-from pgma.models.graph import Kind
-from pgma.models.recipes import first_design
-from pgma.tasks import Task
+from pgma.storage import fingerprint, loading
+from pgma.tasks import Kind, Task
 
 QUICK = {"steps": 4, "batch_size": 2, "validations": 2, "validation_episodes": 2, "hold_out": 0}
-
-
-class Kill(Hook):
-    def __init__(self, step):
-        self.step = step
-
-    def before_train_iter(self, runner, batch_idx, data_batch=None):
-        if batch_idx == self.step:
-            raise KeyboardInterrupt
-
-
-def same_weights(one, other):
-    return all(torch.equal(a, b) for a, b in zip(one.parameters(), other.parameters(), strict=True))
-
-
 ON_A_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
@@ -43,7 +28,6 @@ ON_A_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUD
     [("cpu", "fp32"), *(pytest.param("cuda", x, marks=ON_A_GPU) for x in ("bf16", "fp16"))],
 )
 def test_a_composed_model_learns_to_segment_unseen_classes(device, precision, hues, tmp_path):
-    torch.manual_seed(0)
     model = pgma.compose(
         Task("mine", ["nearest", ("mask", "cross")]),
         backbones={"visual": tiny.backbone("dinov2")},
@@ -58,9 +42,9 @@ def test_a_composed_model_learns_to_segment_unseen_classes(device, precision, hu
     )
     unseen = ["hue 1", "hue 4", "hue 6"]
     test = read_labelled(hues).only(unseen)
-    before = pgma.evaluate(model, test).miou
     options = {"steps": 60, "learning_rate": 5e-3, "tasks": {"fss": 1}, "pool": 60, "hold_out": 0}
     pgma.train(model, hues, tmp_path, unseen=unseen, validations=1, **options)
+    before = pgma.evaluate(pgma.load(tmp_path / "start.safetensors"), test).miou
     after = pgma.evaluate(pgma.load(tmp_path), test)
     assert after.miou > max(before + 25, 55)
     assert after.protocol["classes_trained_on"] == []
@@ -70,113 +54,158 @@ def test_a_composed_model_learns_to_segment_unseen_classes(device, precision, hu
 @pytest.mark.parametrize("name", ["base", "pgma-rn50", "protoformer-rn50"])
 def test_a_killed_run_resumes_to_the_same_weights(name, hues, tmp_path):
     options = QUICK | ({"pool": 8} if name == "base" else {})
-    whole = pgma.train(tiny.model(name), hues, tmp_path / "whole", **options)
-    assert not same_weights(whole, tiny.model(name))
+    whole = pgma.train(tiny.brief(name), hues, tmp_path / "whole", **options)
+    assert not same_weights(whole, pgma.load(tmp_path / "whole" / "start.safetensors"))
     with pytest.raises(KeyboardInterrupt):
-        pgma.train(tiny.model(name), hues, tmp_path / "cut", hooks=[Kill(3)], **options)
+        pgma.train(tiny.brief(name), hues, tmp_path / "cut", hooks=[Kill(3)], **options)
     # Step 0 is done, so this hook would fire only if the run began again.
-    resumed = pgma.train(tiny.model(name), hues, tmp_path / "cut", hooks=[Kill(0)], **options)
+    resumed = pgma.train(tiny.brief(name), hues, tmp_path / "cut", hooks=[Kill(0)], **options)
     assert same_weights(whole, resumed)
     assert (tmp_path / "cut" / "curves.png").exists()
 
 
-@pytest.mark.parametrize("has_model", [True, False])
-def test_a_run_of_the_first_design_of_base_resumes(has_model, hues, tmp_path):
-    def first():
-        recipe = first_design(tiny.model("base").recipe)
-        return tiny.model("base", pairs=recipe.pairs, decoder=recipe.decoder)
+def test_the_seed_decides_the_first_weights_unless_the_user_has_set_them(hues, tmp_path):
+    def start(name, seed, change=lambda model: model):
+        torch.manual_seed(len(name))
+        pgma.train(change(tiny.learner()), hues, tmp_path / name, **QUICK | {"steps": 1}, seed=seed)
+        return pgma.load(tmp_path / name / "start.safetensors")
 
-    options = QUICK | {"pool": 4}
+    def fill(model):
+        model.decoder.head.weight.data.fill_(0.5)
+        return model
+
+    first = start("a", 0)
+    assert same_weights(first, start("bb", 0))
+    assert not same_weights(first, start("ccc", 1))
+    assert (start("dddd", 0, fill).decoder.head.weight == 0.5).all()
+
+
+@pytest.mark.parametrize("added", [[], ["visual"]])
+def test_a_run_resumes_from_its_own_start_after_the_shipped_model_changes(
+    added, hues, tmp_path, monkeypatch
+):
+    def ship(**changes):
+        model = tiny.learner(name="fast", **changes)
+        model.trained_on = [{"classes": []}]
+        model.save(tmp_path / "fast.safetensors")
+
+    def given():
+        return pgma.load("fast", "cpu", "fp32").extend(*added)
+
+    monkeypatch.setattr(loading, "SHIPPED", tmp_path)
+    ship()
+    whole = pgma.train(given(), hues, tmp_path / "whole", **QUICK)
     with pytest.raises(KeyboardInterrupt):
-        pgma.train(first(), hues, tmp_path / "cut", hooks=[Kill(3)], **options)
-    whole = pgma.train(
-        first(), hues, shutil.copytree(tmp_path / "cut", tmp_path / "all"), **options
-    )
-    if not has_model:
-        (tmp_path / "cut" / "model.safetensors").unlink()
-    today = tiny.model("base")
-    before = today.fingerprint()
-    with pytest.raises(PgmaError, match="another seed"):
-        pgma.train(today, hues, tmp_path / "cut", **options, seed=1)
-    assert today.fingerprint() == before != whole.fingerprint()
-    assert pgma.train(today, hues, tmp_path / "cut", hooks=[Kill(0)], **options) is today
-    assert today.fingerprint() == whole.fingerprint()
+        pgma.train(given(), hues, tmp_path / "cut", hooks=[Kill(3)], **QUICK)
+    ship(pairs=["nearest", "prototype", "ridge"])
+    with pytest.raises(PgmaError, match="another model"):
+        pgma.train(given().extend("shape"), hues, tmp_path / "cut", **QUICK)
+    resumed = pgma.train(given(), hues, tmp_path / "cut", hooks=[Kill(0)], **QUICK)
+    assert fingerprint(resumed) == fingerprint(whole)
 
 
-@pytest.mark.parametrize("name", ["base", "pgma-rn50", "protoformer-rn50"])
-def test_a_pool_gives_the_inputs_and_gradients_of_fresh_episodes(name, hues):
-    model = tiny.model(name)
-    settings = Settings.of(model.recipe.training, {"pool": 4, "augment": False, "shots": [1, 2]})
-    curriculum = Curriculum(model, [read_labelled(hues)], settings)
-    pooled, fresh = (kind(curriculum, 1, 0, None, ()) for kind in (PooledFeed, Feed))
-    batch = pooled.draw(random.Random(0))[:6]
-    channels, extras, _ = pooled.inputs(batch)
-    for row, (index, use, _) in enumerate(batch):
-        wanted = fresh.inputs((use, [load(pooled.pool[index][0], use, None)]))
-        for got, own in zip(channels + extras, wanted.channels + wanted.extras, strict=True):
-            if own is None:
-                assert got is None or not got[row].any()
-            else:
-                assert (got[row] - own[0]).abs().mean() < 0.01
-                assert got.requires_grad == own.requires_grad
-
-
-@pytest.mark.parametrize(
-    ("name", "flips"), [("pgma-rn50", True), ("base", False), ("protoformer-rn50", False)]
-)
-def test_a_pool_flips_only_what_is_a_map(name, flips, hues):
-    curriculum = Curriculum(tiny.model(name), [read_labelled(hues)], Settings(pool=1))
-    feed = PooledFeed(curriculum, 1, 0, None, ())
-    index, use, _ = feed.draw(random.Random(0))[0]
-    plain, asked = (feed.inputs([(index, use, flip)]) for flip in (False, True))
-    for x, y in zip([*plain.extras, plain.truth], [*asked.extras, asked.truth], strict=True):
-        assert torch.equal(x.flip(-1) if flips else x, y)
-
-
-def test_a_pool_is_not_shared_once_a_part_is_frozen(hues):
-    model = tiny.model("pgma-rn50")
-    curriculum = Curriculum(model, [read_labelled(hues)], Settings(pool=2))
-
-    def name():
-        return PooledFeed(curriculum, 1, 0, None, ()).filed_as
-
-    assert name() == name()
-    model.graph.requires_grad_(False)
-    assert name() != name()
-
-
-def test_lessons_can_hold_negative_examples_and_near_misses(hues):
-    data = read_labelled(hues)
-    settings = Settings(negatives=0.99, near_misses=0.99)
-    curriculum = Curriculum(tiny.model("base"), [data], settings)
-    for rng in map(random.Random, range(5)):
-        lesson = curriculum.draw_lesson(1, rng)
-        query, name, (shown, negative) = vars(lesson.episode).values()
+def test_episodes_can_hold_negative_examples_and_near_misses(hues):
+    dataset = TrainingEpisodes(hues, negatives=0.99, near_misses=0.99, pool=5)
+    drop = ChannelDrop(tiny.model("base"), CHANNEL_DROP)
+    for drawn in dataset.pool:
+        query, name, (shown, negative) = vars(drawn.episode).values()
         assert name in shown.classes - negative.classes
         assert negative is not query
         assert negative.classes & query.classes
-        assert curriculum.draw_use([lesson], rng, ANY_KIND).evidence.kinds <= {Kind.MASK}
+        choices = drop.choices(LoadedEpisode.of(drawn.load()).offer)
+        assert {kind for each in choices for kind in each.has.kinds} == {Kind.MASK}
 
 
-def test_a_new_run_never_overwrites_an_old_one(hues, tmp_path):
-    options = QUICK | {"steps": 1, "pool": 2}
-    pgma.train(tiny.model("base"), hues, tmp_path, **options)
-    with pytest.raises(PgmaError, match="another seed"):
-        pgma.train(tiny.model("base"), hues, tmp_path, **options, seed=1)
+def test_augmentation_moves_an_image_and_its_mask_alike(hues):
+    for item in TrainingEpisodes(hues, length=6):
+        pixels, target = np.asarray(item["query"].image).astype(int), item["target"]
+        coloured = np.ptp(pixels, axis=-1) > 100
+        assert coloured[target == 1].mean() > 0.9
+        assert not coloured[target == 255].any() or coloured[target == 255].mean() < 0.02
+
+
+def test_a_task_that_the_model_cannot_run_is_never_swapped_for_another(hues, tmp_path, capsys):
+    with pytest.raises(PgmaError, match="no pair for zss"):
+        pgma.train(tiny.learner(), hues, tmp_path, tasks={"zss": 1})
+    pgma.train(tiny.learner(), hues, tmp_path, tasks={"zss": 1, "fss": 1}, **QUICK | {"steps": 1})
+    assert "no pair for zss, which is not trained" in capsys.readouterr().err
+
+    drop = ChannelDrop(model := tiny.brief("pgma-rn50"), {"zss": 1})
+    (choice,) = drop.choices(LoadedEpisode.of(TrainingEpisodes(hues)[0]).offer)
+    kept = zip(model.channels, drop.kept(choice, random.Random(0)), strict=True)
+    assert {channel.pair for channel, keeps in kept if keeps} == set(model.tasks["zss"])
+
+
+def test_a_new_run_never_overwrites_or_passes_for_an_old_one(hues, tmp_path, capsys):
+    labels, options = shutil.copytree(hues, tmp_path / "hues"), QUICK | {"steps": 1}
+    trained = pgma.train(tiny.learner(), labels, tmp_path / "run", **options)
+    for model, changes, message in [
+        (tiny.learner(), {"seed": 1}, "another seed"),
+        (tiny.learner(), {"loss": "dice"}, "another"),
+        (trained, {}, "another model"),
+    ]:
+        with pytest.raises(PgmaError, match=message):
+            pgma.train(model, labels, tmp_path / "run", **options | changes)
     with pytest.raises(PgmaError, match="not empty"):
-        pgma.train(tiny.model("base"), hues, hues, **options)
+        pgma.train(tiny.learner(), labels, labels, **options)
+    assert same_weights(trained, pgma.train(tiny.learner(), labels, tmp_path / "run", **options))
+    assert "had already finished" in capsys.readouterr().err
+
+    for folder in ("masks", "images"):
+        file = labels / folder / "5.png"
+        tiny.save(np.asarray(tiny.Image.open(file))[::-1], file)
+        with pytest.raises(PgmaError, match="another set of labels"):
+            pgma.train(tiny.learner(), labels, tmp_path / "run", **options)
+        shutil.copy(hues / folder / "5.png", file)
+
+
+@pytest.mark.parametrize(("images", "scored_on"), [(24, "held-out"), (3, "training images")])
+def test_a_fine_tune_that_collapses_says_so_and_keeps_its_start(
+    images, scored_on, hues, tmp_path, capsys
+):
+    options = {"tasks": {"fss": 1}, "validations": 1, "validation_episodes": 4}
+    start = pgma.train(
+        tiny.learner(),
+        hues,
+        tmp_path / "a",
+        **options | {"steps": 25, "hold_out": 0, "learning_rate": 0.02, "pool": 12},
+    )
+    weights, data = fingerprint(start), read_labelled(hues)
+    data = replace(data, samples=data.by_class["hue 0"][:3] if images == 3 else data.samples)
+
+    def upside_down(output, target, valid):
+        return output.logits.mean()
+
+    options |= {"steps": 4, "learning_rate": 1.0, "hold_out": 0.3 if images > 3 else 0.1}
+    assert (
+        fingerprint(pgma.train(start, data, tmp_path / "b", loss=upside_down, **options)) == weights
+    )
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert scored_on in last
+    assert "before training" in last
+    assert "the starting weights, so those are kept" in last
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(hues, tmp_path):
     with pytest.raises(PgmaError, match=r"not finite at step \d.*learning_rate"):
-        pgma.train(tiny.model("pgma-rn50-lite"), hues, tmp_path, **QUICK, learning_rate=1e30)
+        pgma.train(tiny.learner(), hues, tmp_path, **QUICK, learning_rate=1e30)
 
 
 def test_bf16_workers_and_held_out_classes(hues, tmp_path):
     options = QUICK | {"steps": 2, "hold_out": ["hue 2"], "workers": 1}
-    model = pgma.train(tiny.model("pgma-rn50", "bf16"), hues, tmp_path, **options)
+    model = pgma.train(tiny.brief("pgma-rn50", "bf16"), hues, tmp_path, **options)
     assert "hue 2" not in model.trained_on[0]["classes"]
     assert all(each.dtype == torch.float32 for each in model.parameters())
+
+
+def test_unfrozen_backbones_learn_and_are_saved(hues, tmp_path):
+    model = tiny.brief("base")
+    published = model.backbones["visual"].requires_grad_(True).net.cls_token.clone()
+    options = QUICK | {"steps": 2, "shots": 1, "tasks": {"unnamed": 1}}
+    pgma.train(model, hues, tmp_path, cache=pgma.FeatureCache(), **options)
+    learnt = pgma.load(tmp_path).backbones["visual"].net.cls_token
+    assert torch.equal(learnt, model.backbones["visual"].net.cls_token)
+    assert not torch.equal(learnt, published)
 
 
 @pytest.mark.parametrize(
@@ -185,11 +214,14 @@ def test_bf16_workers_and_held_out_classes(hues, tmp_path):
         ({"lr": 1}, "Unknown training setting"),
         ({"steps": 0}, "from 1 up"),
         ({"negatives": 1}, "a share from 0"),
+        ({"loss": "dcie"}, "did you mean dice"),
+        ({"loss": "dice", "dice": 1}, "dice has no effect beside your own loss"),
     ],
 )
 def test_bad_settings(options, message, hues, tmp_path):
     with pytest.raises(PgmaError, match=message):
-        pgma.train(tiny.model("pgma-rn50"), hues, tmp_path, **options)
+        pgma.train(tiny.learner(), hues, tmp_path, **options)
+    assert not any(tmp_path.iterdir())
 
 
 def test_train_from_a_config_file_then_fine_tune(cli, hues, tmp_path):
@@ -198,27 +230,32 @@ def test_train_from_a_config_file_then_fine_tune(cli, hues, tmp_path):
     }
     (config := tmp_path / "run.py").write_text(
         f"recipe = dict(backbones={backbones})\n"
+        "custom_imports = dict(imports=['colorsys'])\n"
+        "custom_hooks = [dict(type='EMAHook')]\n"
         "hooks = [dict(type='EmptyCacheHook')]\nbatch_size = 2"
     )
     first = ["--model", "pgma-in1k-rn50", "--config", config, "--out", tmp_path / "a"]
     assert cli("train", hues, *first, "--steps", 2, "--set", "learning_rate=1e-4")[0] == 0
     second = ["--model", tmp_path / "a", "--out", tmp_path / "b", "--classes", "hue 0,hue 1"]
-    assert cli("train", hues, *second, "--steps", 1)[0] == 0
+    status, _, said = cli(
+        "train", hues, *second, "--steps", 1, "--val", hues, "--set", "validation_episodes=2"
+    )
+    assert (status, "mIoU on the validation set" in said) == (0, True)
     earlier, later = pgma.load(tmp_path / "b").trained_on
     assert (earlier["settings"]["learning_rate"], earlier["settings"]["batch_size"]) == (1e-4, 2)
     assert later["classes"] == ["hue 0", "hue 1"]
 
-    tiny.model("base").save(untrained := tmp_path / "untrained.safetensors")
+    tiny.learner().save(untrained := tmp_path / "untrained.safetensors")
     assert "untrained decoder" in cli("segment", hues, "--name", "x", "--model", untrained)[2]
 
 
 def test_two_processes_train_and_score_each_episode_once(hues, tmp_path):
-    tiny.model("pgma-rn50").save(tmp_path / "start.safetensors")
+    tiny.learner().save(tmp_path / "start.safetensors")
     (script := tmp_path / "job.py").write_text(
         "import os, sys, pgma\n"
         "data, out = sys.argv[1:]\n"
         "model = pgma.load(f'{out}/start.safetensors', 'cpu', 'fp32')\n"
-        "pgma.train(model, data, f'{out}/run', steps=3, batch_size=1, validations=1)\n"
+        "pgma.train(model, data, f'{out}/run', steps=3, validations=1, hold_out=0.3)\n"
         "report = pgma.evaluate(model, data, episodes=9)\n"
         "report.save(f'{out}/{os.environ[\"RANK\"]}.json')\n"
     )

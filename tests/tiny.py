@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import torch
+from mmengine.hooks import Hook
 from PIL import Image, ImageDraw
 
 import pgma
@@ -41,6 +42,35 @@ def model(name="free", precision="fp32", **changes):
     # A random CLIP agrees with no name.
     fields = {"backbones": backbones, "least_name_recall": 0, **changes}
     return pgma.build(name, "cpu", precision, **fields)
+
+
+def brief(name, precision="fp32"):
+    """`model`, with no more of PGMA-Net's layers than differ in kind."""
+    last = {"layer": "stage4.3"}
+    options = RECIPES[name].options | {"high_order_self": last, "high_order_cross": last}
+    fewer = {"layers": ["stage3.6", "stage4.3"], "options": options} if "pgma" in name else {}
+    return model(name, precision, **fewer)
+
+
+def learner(pairs=("nearest", "ridge"), **changes):
+    """The smallest model that learns to find colours."""
+    decoder = {"type": "hierarchical", "stages": ["local"], "details": [], "widths": [8, 8, 8]}
+    backbones = {"visual": {"type": "pixels", "size": 32}}
+    fields = {"decoder": decoder, "layers": ["local"], "device": "cpu", "precision": "fp32"}
+    return pgma.compose(pgma.tasks.Task("mine", pairs), backbones=backbones, **fields | changes)
+
+
+def same_weights(one, other):
+    return all(torch.equal(a, b) for a, b in zip(one.parameters(), other.parameters(), strict=True))
+
+
+class Kill(Hook):
+    def __init__(self, step):
+        self.step = step
+
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        if batch_idx == self.step:
+            raise KeyboardInterrupt
 
 
 def colour_finder(**changes):

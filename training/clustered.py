@@ -16,6 +16,7 @@ from pgma.data.labelled import LabelledSet, Sample
 from pgma.data.pictures import Picture
 from pgma.data.regions import shrink
 from pgma.maps import resize, unit_vectors
+from pgma.predict.encoder import Encoder
 
 BACKGROUNDS, PARTS = 20, 3
 LAYER = "visual.block12"
@@ -50,10 +51,10 @@ def cluster(
     data: LabelledSet, cache: pgma.FeatureCache
 ) -> Iterator[tuple[Sample, str, NDArray[np.uint8], dict[str, int]]]:
     """For each image, label maps of its "backgrounds" and its "parts", with their classes."""
-    encoder = pgma.build("base").encoder
+    encoder = Encoder(pgma.build("base"), cache)
     vectors, masks = {}, {}
     for sample in data.samples:
-        features = encoder([sample.picture()], [LAYER], cache)[LAYER]
+        features = encoder([sample.picture()], [LAYER])[LAYER]
         vectors[sample] = unit_vectors(features.float())[0].cpu()
         masks[sample] = {
             name: shrink(sample.mask(name) > 0, SIDE) > 0.5 for name in sorted(sample.classes)

@@ -31,7 +31,7 @@ class Surface:
     coarseness: int
 
     @classmethod
-    def draw(cls, photos: Sequence[Path], rng: np.random.Generator) -> "Surface":
+    def draw(cls, photos: Sequence[Path], rng: np.random.Generator) -> Surface:
         photo = Image.open(photos[rng.integers(len(photos))]).convert("RGB")
         if rng.random() < 0.4:
             photo = photo.convert("L").convert("RGB")
@@ -81,7 +81,7 @@ class Paint:
     blur: float
 
     @classmethod
-    def draw(cls, photos: Sequence[Path], rng: np.random.Generator) -> "Paint":
+    def draw(cls, photos: Sequence[Path], rng: np.random.Generator) -> Paint:
         kind = str(rng.choice(KINDS))
         shaded = rng.random() < (0.6 if kind in ("line", "branch") else 0.25)
         surface = None if shaded else Surface.draw(photos, rng)

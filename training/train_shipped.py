@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from sources import read_sources
 
 import pgma
@@ -35,16 +34,17 @@ SETTINGS: dict[str, Any] = {
     "hold_out": 0,
 }
 # All were chosen on fresh episodes of VOC's train images. Summed IoU is best a little below even
-# odds, for classes left out of training too. Each caution keeps false alarms there a point under
+# odds, for classes left out of training too. Each bias keeps false alarms there a point under
 # the aim of 4% and 5%, since the model has seen those images.
-MASK_LEAN = UNSURE_LEAN = 0.25
-NAMED_CAUTION = {"base": 0.7, "fast": 0.0}
+MASK_BIAS = LOGIT_BIAS = 0.25
+PRESENCE_BIAS = {"base": -0.7, "fast": 0.0}
 
 
 def calibrate(model: pgma.Model) -> pgma.Model:
-    model.get_parameter("decoder.fine_head.bias").data += MASK_LEAN / EDGE_GAIN
-    caution = NAMED_CAUTION[model.name]
-    model.recipe = replace(model.recipe, named_caution=caution, unsure_lean=UNSURE_LEAN)
+    model.get_parameter("decoder.fine_head.bias").data += MASK_BIAS / EDGE_GAIN
+    model.recipe = replace(
+        model.recipe, presence_bias=PRESENCE_BIAS[model.name], logit_bias=LOGIT_BIAS
+    )
     return model
 
 
@@ -52,7 +52,6 @@ def train_shipped(
     name: str, sources: dict[str, LabelledSet], work: Path, out: Path, **options: Any
 ) -> pgma.Model:
     settings = SETTINGS | {"mix": [MIX[each] for each in sources]}
-    torch.manual_seed(0)
     return pgma.train(
         pgma.build(name),
         list(sources.values()),
@@ -64,7 +63,7 @@ def train_shipped(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=NAMED_CAUTION)
+    parser.add_argument("model", choices=PRESENCE_BIAS)
     parser.add_argument("voc", type=Path)
     parser.add_argument("coco", type=Path)
     parser.add_argument("--work", type=Path, required=True, help="for runs and 25 GB of features")

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from pgma.affinities.base import Affinity
 from pgma.affinities.cross import masked_vectors
-from pgma.maps import dot_products, mask_on_grid, resize
+from pgma.maps import dot_products, mask_on_grid, resize, widen
 from pgma.needs import Either, Mask, Need, Output, Step, Support
 from pgma.registry import AFFINITIES
 
@@ -32,7 +32,7 @@ class _Block(nn.Module):
         # With so few positions, the fused kernel's backward pass takes twice as long as this.
         weights = (q * q.shape[-1] ** -0.5 @ k.mT).softmax(dim=-1)
         attended = rearrange(weights @ v, "b h n d -> b n (h d)")
-        x = self.norm(x + self.merge(attended))
+        x = self.norm((x + self.merge(attended)).to(self.norm.weight.dtype))
         return x + self.feed(x)
 
 
@@ -65,7 +65,7 @@ class _HighOrder(Affinity):
         x, memory = rows.flatten(0, 1), memory.expand_as(rows).flatten(0, 1)
         for block in self.blocks:
             x = block(x, memory)
-        centred = F.layer_norm(start.float(), (WIDTH,))
+        centred = F.layer_norm(widen(start), (WIDTH,))
         scores = torch.sigmoid(x.unflatten(0, rows.shape[:2]) + centred)
         return rearrange(scores, "b k (h w) (y x) -> b h w k y x", h=GRID, y=GRID)
 

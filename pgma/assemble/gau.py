@@ -29,10 +29,10 @@ class GAU(Assembler):
 
     def carry(self, weights: Tensor, priors: Tensor) -> Tensor:
         values = priors.expand(-1, weights.shape[3], -1, -1, -1)
-        values = rearrange(values, "b k p y x -> b p (k y x)").float()
+        values = maps.widen(rearrange(values, "b k p y x -> b p (k y x)"))
         # A flat softmax leaves a faint signal on a large mean, which 16 bits would round away.
         mean = values.mean(dim=-1, keepdim=True)
         centred = (values - mean).to(weights.dtype)
         carried = maps.dot_products(centred, weights.flatten(3).flatten(1, 2))
-        carried = (carried.float() + mean).unflatten(2, weights.shape[1:3])
+        carried = (maps.widen(carried) + mean).unflatten(2, weights.shape[1:3])
         return maps.minmax(carried) if self.minmax else carried.clamp(0, 1)

@@ -1,4 +1,4 @@
-"""Frozen networks that turn images into feature maps, and names into embeddings."""
+"""Networks that turn images into feature maps, and names into embeddings."""
 
 from pgma.backbones.base import Backbone, Layer, TextBackbone
 from pgma.backbones.clip_resnet import ClipResNet

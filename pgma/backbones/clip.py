@@ -38,7 +38,6 @@ class Clip(TextBackbone):
         super().__init__(size=size, weights=weights)
         self.name = name
         self.config = dict(config or {})
-        self._embedded: dict[tuple[str, ...], Tensor] = {}
 
     def build(self) -> nn.Module:
         import open_clip
@@ -54,6 +53,10 @@ class Clip(TextBackbone):
         net.attn_mask = torch.full((len(net.positional_embedding),) * 2, -torch.inf).triu(1)  # type: ignore[arg-type]
         return net
 
+    def for_training(self, net: Any) -> nn.Module:
+        # Training the text tower would mean embedding the whole vocabulary again at every step.
+        return nn.ModuleDict({"visual": net.visual})
+
     @property
     def normalisation(self) -> tuple[Sequence[float], Sequence[float]]:
         from open_clip import OPENAI_DATASET_MEAN, OPENAI_DATASET_STD
@@ -66,12 +69,17 @@ class Clip(TextBackbone):
 
         return SimpleTokenizer()
 
+    @cached_property
+    def _embedded(self) -> dict[tuple[str, ...], Tensor]:
+        return {}
+
+    @torch.inference_mode(False)
     def embed_text(self, names: Sequence[str]) -> Tensor:
-        key = tuple(names)
-        if key not in self._embedded:
+        own, key = self.frozen(), tuple(names)
+        if key not in own._embedded:
             keep = len(names) >= KEEP_ON_DISK_FROM and self.weights == HUB
-            self._embedded[key] = self._embed_once_ever(key) if keep else self._embed(key)
-        return self._embedded[key].to(self.device)
+            own._embedded[key] = own._embed_once_ever(key) if keep else own._embed(key)
+        return own._embedded[key].to(self.device)
 
     def _embed_once_ever(self, names: tuple[str, ...]) -> Tensor:
         identity = repr((self.name, self.dtype, TEMPLATES, names)).encode()

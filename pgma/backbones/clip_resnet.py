@@ -30,15 +30,17 @@ class ClipResNet(Clip):
         super().__init__(name=name, size=size, weights=weights, config=config)
 
     def build(self) -> nn.Module:
-        net: Any = fold_batch_norm(super().build())
+        net: Any = super().build()
         # Without pooling, the value and output projections are one linear map.
         value, output = net.visual.attnpool.v_proj, net.visual.attnpool.c_proj
         merged = nn.Conv2d(value.in_features, output.out_features, 1)
-        with torch.autocast("cpu", enabled=False):
-            merged.weight.copy_((output.weight @ value.weight)[..., None, None])
-            merged.bias.copy_(output(value.bias))  # type: ignore[union-attr]
+        merged.weight.copy_((output.weight @ value.weight)[..., None, None])
+        merged.bias.copy_(output(value.bias))  # type: ignore[union-attr]
         net.visual.attnpool = merged
-        return pack_convolutions(net)
+        return net
+
+    def for_inference(self, net: Any) -> nn.Module:
+        return pack_convolutions(fold_batch_norm(net))
 
     @cached_property
     def layers(self) -> dict[str, Layer]:

@@ -51,8 +51,7 @@ class ClipVit(Clip):
     ) -> None:
         super().__init__(name=name, size=size, weights=weights, config=config)
 
-    def build(self) -> nn.Module:
-        net: Any = super().build()
+    def for_inference(self, net: Any) -> nn.Module:
         pack_linears(net.visual)
         return net
 

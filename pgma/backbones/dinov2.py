@@ -30,7 +30,9 @@ class DinoV2(TimmModel):
         super().__init__(name=name, size=size, weights=weights, config=config)
 
     def build(self) -> nn.Module:
-        net = self.create(img_size=self.size, dynamic_img_size=True, dynamic_img_pad=True)
+        return self.create(img_size=self.size, dynamic_img_size=True, dynamic_img_pad=True)
+
+    def for_inference(self, net: Any) -> nn.Module:
         return pack_linears(net)
 
     @cached_property

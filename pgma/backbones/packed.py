@@ -2,9 +2,8 @@
 
 PyTorch converts a weight to oneDNN's layout at every call, which takes a fifth of a ResNet's time.
 These convert it once, with the operators that `torch.compile` would choose, and without its wait.
+Those operators are private to torch, and no public one takes a converted weight as quickly.
 """
-
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,21 +11,14 @@ from torch import Tensor, nn
 from pgma.hardware import runs_in_cpu_bf16
 
 
-class _Packed:
-    packed: Tensor | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        # A packed weight cannot be copied or sent to another process.
-        return vars(self) | {"packed": None}
-
-
-class PackedConv(_Packed, nn.Conv2d):
+class PackedConv(nn.Conv2d):
     """With `relu`, it also applies the ReLU that follows it."""
 
     relu = False
+    packed: Tensor | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        if not runs_in_cpu_bf16(x):
+        if x.requires_grad or not runs_in_cpu_bf16(x):
             return super().forward(x).relu_() if self.relu else super().forward(x)
         layout = (self.padding, self.stride, self.dilation, self.groups)
         if self.packed is None:
@@ -37,9 +29,11 @@ class PackedConv(_Packed, nn.Conv2d):
         )
 
 
-class PackedLinear(_Packed, nn.Linear):
+class PackedLinear(nn.Linear):
+    packed: Tensor | None = None
+
     def forward(self, x: Tensor) -> Tensor:
-        if not runs_in_cpu_bf16(x):
+        if x.requires_grad or not runs_in_cpu_bf16(x):
             return super().forward(x)
         if self.packed is None:
             self.packed = torch.ops.mkldnn._reorder_linear_weight(self.weight, x[..., 0].numel())

@@ -25,15 +25,14 @@ class Pixels(Backbone):
     Its first six maps are brightness, two opponent colours and contrast at three scales.
     """
 
+    # Faint contrasts need more than 16 bits, and cost nothing here.
+    follows_autocast = False
+
     def __init__(self, *, size: int = 256) -> None:
         super().__init__(size=size)
 
     def build(self) -> nn.Module:
         return nn.Identity()
-
-    def to(self, device: torch.device, dtype: torch.dtype) -> None:
-        # Faint contrasts need more than 16 bits, and cost nothing here.
-        super().to(device, torch.float32)
 
     @property
     def normalisation(self) -> tuple[Sequence[float], Sequence[float]]:

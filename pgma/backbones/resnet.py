@@ -32,7 +32,9 @@ class ResNet(TimmModel):
         self.stride = stride
 
     def build(self) -> nn.Module:
-        net = self.create(output_stride=self.stride, num_classes=0)
+        return self.create(output_stride=self.stride, num_classes=0)
+
+    def for_inference(self, net: Any) -> nn.Module:
         return pack_convolutions(fold_batch_norm(net))
 
     @cached_property

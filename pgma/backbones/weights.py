@@ -29,7 +29,7 @@ def find_weights(source: str, repo: str, filename: str) -> Path:
         return Path(cached)
     try:
         return Path(hf_hub_download(repo, filename))
-    except OSError as error:
+    except Exception as error:  # The hub and its HTTP clients share no class of error.
         raise PgmaError(
             f"Could not fetch {repo}: {advice} FOLDER/{name}, then set {FOLDER_VARIABLE}=FOLDER."
         ) from error

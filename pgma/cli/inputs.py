@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def load_trained(name: str | None, device: str | None, precision: str) -> Model:
-    from pgma.models.factory import DEFAULT_MODEL, load, untrained_error
+    from pgma.storage.loading import DEFAULT_MODEL, load, untrained_error
 
     model = load(name or DEFAULT_MODEL, device, precision)
     if model.learns and not model.trained_on:

@@ -18,7 +18,7 @@ def listing(
     """List the models, tasks and components."""
     from pgma import registry
     from pgma.models import RECIPES
-    from pgma.models.factory import READY
+    from pgma.storage.loading import READY
     from pgma.tasks import Task
     from pgma.tasks.task import READINGS
 

@@ -23,7 +23,8 @@ def train(
         list[str] | None, Option("--set", help="NAME=VALUE for any training setting.")
     ] = None,
     config: Annotated[
-        Path | None, Option(help="An mmengine config file of settings, `recipe` and `hooks`.")
+        Path | None,
+        Option(help="An mmengine config of settings, `recipe`, `hooks` and so on."),
     ] = None,
     benchmark: o.Benchmark = None,
     fold: Annotated[int | None, Option(help="Leave this fold's classes out.")] = None,
@@ -32,9 +33,15 @@ def train(
     also: Annotated[
         list[Path] | None, Option(help="More data to train on, less the fold's classes.")
     ] = None,
+    val: Annotated[
+        Path | None,
+        Option(help="Labels to choose the best weights on, not a held-out tenth."),
+    ] = None,
     classes: o.Classes = None,
     label: o.Labels = None,
     void: o.Void = None,
+    bands: o.Bands = None,
+    instances: o.Instances = None,
     workers: Annotated[int, Option(help="Processes that read images.")] = 0,
     cache: o.Cache = None,
     device: o.Device = None,
@@ -43,31 +50,46 @@ def train(
 ) -> None:
     """Train a recipe, or fine-tune a model on your own labels."""
     import pgma
-    from pgma.data.sources import as_labelled
     from pgma.engine.training import new_run_folder
     from pgma.models import RECIPES
-    from pgma.models.factory import READY
+    from pgma.storage.loading import READY
 
     o.load_plugins(plugin)
     given: dict[str, Any] = _read_settings(config, settings or []) | (
         {} if steps is None else {"steps": steps}
     )
     changes = given.pop("recipe", {})
+    given.pop("custom_imports", None)  # Reading the file has imported them.
+    given["hooks"] = [*given.get("hooks", []), *given.pop("custom_hooks", [])]
     if model in RECIPES and (changes or model not in READY):
         learner = pgma.build(model, device, precision, **changes)
     elif changes:
         raise PgmaError(f"{model} is already trained, so its recipe is fixed: start from a recipe.")
     else:
         learner = pgma.load(model, device, precision)
+    reading: dict[str, Any] = {"bands": bands, "instances": instances}
     first = inputs.read_data(
-        data, classes, label, void, benchmark=benchmark, split=split, fold=fold, masks=masks
+        data,
+        classes,
+        label,
+        void,
+        benchmark=benchmark,
+        split=split,
+        fold=fold,
+        masks=masks,
+        **reading,
     )
     unseen = [name for name, own in first.folds.items() if own == fold]
-    sets = [first, *(as_labelled(path, "train").without(unseen) for path in also or [])]
+    more = [
+        inputs.read_data(path, None, None, None, split="train", **reading) for path in also or []
+    ]
+    sets = [first, *(each.without(unseen) for each in more)]
+    if val:
+        given["val"] = inputs.read_data(val, classes, label, void, **reading)
     out = out or new_run_folder(learner.name)
     o.say(f"Training in {out}. To resume, repeat this command with --out {out}")
     pgma.train(learner, sets, out, cache=inputs.feature_cache(cache), workers=workers, **given)
-    o.say(f"Done. Use it with --model {out}")
+    o.say(f"Use the kept weights with --model {out}")
 
 
 def _read_settings(config: Path | None, assignments: list[str]) -> dict[str, Any]:
@@ -85,6 +107,6 @@ def _read_settings(config: Path | None, assignments: list[str]) -> dict[str, Any
             settings[name] = (
                 float(text) if "e-" in text and text[0].isdigit() else yaml.safe_load(text)
             )
-        except (yaml.YAMLError, ValueError):
+        except yaml.YAMLError, ValueError:
             raise PgmaError(f"--set {name} has the value {text!r}: write it as in YAML.") from None
     return settings

@@ -7,11 +7,12 @@ from typing import NamedTuple
 from torch import Tensor
 
 from pgma.needs import Component
+from pgma.tasks import Pair
 
-LayerShapes = Callable[[str], tuple[int, int]]
+type LayerShapes = Callable[[str], tuple[int, int]]
 """From a layer's name to its channels and stride. Asking loads that backbone."""
 
-Channels = Sequence[Tensor | None]
+type Channels = Sequence[Tensor | None]
 """One (B, width, h, w) tensor for each channel, on its own grid; None where it is dropped."""
 
 
@@ -19,13 +20,13 @@ Channels = Sequence[Tensor | None]
 class Channel:
     """One pair's maps on one layer. `layer` is None for a pair that is not built on each layer."""
 
-    pair: str
+    pair: Pair
     layer: str | None
     width: int
 
     @property
     def name(self) -> str:
-        return f"{self.pair} @ {self.layer}" if self.layer else self.pair
+        return f"{self.pair} @ {self.layer}" if self.layer else str(self.pair)
 
 
 class Decoded(NamedTuple):
@@ -35,7 +36,7 @@ class Decoded(NamedTuple):
     presence: Tensor
 
     @classmethod
-    def from_logits(cls, logits: Tensor) -> "Decoded":
+    def from_logits(cls, logits: Tensor) -> Decoded:
         """For a decoder with no view of its own on presence: as sure as its surest pixel."""
         return cls(logits, logits.amax(dim=(-2, -1)))
 

@@ -1,12 +1,13 @@
 """The decoder with no parameters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import torch
 
 from pgma.decoders.base import Channel, Channels, Decoded, Decoder, LayerShapes
 from pgma.maps import resize, to_peak
 from pgma.registry import DECODERS
+from pgma.tasks import Pair, PairLike
 
 SHARPNESS = 12.0
 
@@ -15,7 +16,7 @@ SHARPNESS = 12.0
 class MeanDecoder(Decoder):
     """A weighted mean of the channels, cut at `threshold` times its peak. It needs no training.
 
-    `weights` maps a pair's name to its weight, which its layers share; any other pair counts
+    `weights` lists (pair, weight), and a pair's layers share its weight. Any other pair counts
     one. The target is present if the peak is over `presence`.
     """
 
@@ -24,13 +25,14 @@ class MeanDecoder(Decoder):
         *,
         channels: Sequence[Channel],
         shapes: LayerShapes,
-        weights: Mapping[str, float] | None = None,
+        weights: Sequence[tuple[PairLike, float]] = (),
         threshold: float = 0.5,
         presence: float = 0.3,
     ) -> None:
         super().__init__()
         pairs = [channel.pair for channel in channels]
-        self.weights = [(weights or {}).get(pair, 1.0) / pairs.count(pair) for pair in pairs]
+        given = {Pair.of(pair): weight for pair, weight in weights}
+        self.weights = [given.get(pair, 1.0) / pairs.count(pair) for pair in pairs]
         self.threshold, self.presence = threshold, presence
 
     def forward(self, channels: Channels) -> Decoded:

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pgma.decoders.blocks import Residual
-from pgma.maps import resize
+from pgma.maps import resize, widen
 
 GUIDE_WIDTH = 6
 # The training images are few enough to learn by heart.
@@ -16,7 +16,7 @@ FEATURE_SCALE = 0.3
 
 def colours(pixels: Tensor) -> Tensor:
     """The maps that guide the edges."""
-    return pixels[:, :GUIDE_WIDTH].float()
+    return widen(pixels[:, :GUIDE_WIDTH])
 
 
 def colour_evidence(probability: Tensor, guide: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from pgma.decoders.blocks import Residual
 from pgma.decoders.mixer import ChannelMixer
 from pgma.decoders.outline import GUIDE_WIDTH, Outliner, colour_evidence, colours
 from pgma.decoders.regions import Regions, find_borders, find_regions
-from pgma.maps import minmax, resize
+from pgma.maps import minmax, resize, widen
 from pgma.needs import Query, Step
 from pgma.registry import DECODERS
 
@@ -49,9 +49,10 @@ class _Round(nn.Module):
         closeness = (likeness * picked.softmax(dim=-1)).sum(dim=-1).mT * 4 - 1
         context = summary[:, None].expand(-1, own.shape[1], -1)
         told = self.region(torch.cat([own, kin, closeness, context, regions.traits], dim=-1))
-        # In bf16 on a CPU, torch 2.14 gives this dilated kernel a gradient of stray memory.
+        # In bf16 on a CPU, torch can give this dilated kernel a gradient of stray memory.
         with torch.autocast(x.device.type, enabled=False):
-            near = self.near(normed.float().permute(0, 3, 1, 2)).permute(0, 2, 3, 1).to(x.dtype)
+            near = self.near(normed.to(self.near.weight.dtype).permute(0, 3, 1, 2))
+        near = near.permute(0, 2, 3, 1).to(x.dtype)
         return x + self.update(normed + near + (regions.members @ told).view_as(x)), summary
 
 
@@ -96,7 +97,7 @@ class RegionalDecoder(Decoder):
         self.rounds = nn.ModuleList(_Round(width, 2**index) for index in range(rounds))
         self.coarse_head = nn.Linear(width, 1 + fine_width)
         self.presence = _mlp(2 * width * rounds + width + 1, width, 1)
-        on_pixels = {index: each for index, each in indexed.items() if guide in each.pair}
+        on_pixels = {index: each for index, each in indexed.items() if each.pair.names_layer(guide)}
         self.fine_mixer = ChannelMixer(on_pixels, fine_width)
         self.fine_inputs = nn.Conv2d(GUIDE_WIDTH + 2, fine_width, 3, padding=1)
         gated = nn.Conv2d(fine_width, fine_width, 3, padding=1)
@@ -145,7 +146,7 @@ class RegionalDecoder(Decoder):
         self, channels: Channels, coarse: Tensor, guide: Tensor, features: Tensor | None
     ) -> Tensor:
         grid = guide.shape[-2:]
-        probability = torch.sigmoid(coarse[:, :1].detach().float())
+        probability = torch.sigmoid(widen(coarse[:, :1].detach()))
         evidence = colour_evidence(probability, guide[:, :3])
         inputs = torch.cat([guide, evidence, resize(probability, grid) * 2 - 1], dim=1)
         x = self.fine_inputs(inputs.contiguous(memory_format=torch.channels_last))

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
-from pgma.maps import resize, unit_vectors
+from pgma.maps import resize, unit_vectors, widen
 
 SEEDS_A_SIDE = (3, 7)
 CLUSTER_TEMPERATURE = 0.04
@@ -17,7 +17,7 @@ def find_borders(*layers: Tensor) -> Tensor:
     """How unlike its neighbours each position is, down and across: (B, 2 x layers, h, w)."""
     maps = []
     for features in layers:
-        vectors = unit_vectors(features).float()
+        vectors = widen(unit_vectors(features))
         for axis in (1, 2):
             rows = vectors.movedim(axis, 1)
             steps = 1 - (rows[:, 1:] * rows[:, :-1]).sum(dim=-1)
@@ -40,7 +40,7 @@ def find_regions(features: Tensor, whole: Tensor) -> Tensor:
             centres = F.normalize(member.mT @ vectors, dim=-1)
         everything.append(centres)
     cosines = vectors @ torch.cat([each.to(vectors.dtype) for each in everything], dim=1).mT
-    return rearrange(cosines.float(), "b (h w) r -> b r h w", h=features.shape[2])
+    return rearrange(widen(cosines), "b (h w) r -> b r h w", h=features.shape[2])
 
 
 class Regions(NamedTuple):
@@ -52,7 +52,7 @@ class Regions(NamedTuple):
     traits: Tensor  # (B, R, 3): size, and share of the border and of the centre
 
     @classmethod
-    def of(cls, cosines: Tensor) -> "Regions":
+    def of(cls, cosines: Tensor) -> Regions:
         flat = rearrange(cosines, "b r h w -> b (h w) r")
         scales = (flat / CLUSTER_TEMPERATURE).split([side**2 for side in SEEDS_A_SIDE], dim=-1)
         members = torch.cat([each.softmax(dim=-1) for each in scales], dim=-1)
@@ -60,6 +60,6 @@ class Regions(NamedTuple):
         means = members.mT / (sizes + 0.5)
         y, x = (torch.linspace(-1, 1, n, device=flat.device).abs() for n in cosines.shape[2:])
         outward = torch.maximum(y[:, None], x).flatten()
-        places = means @ torch.stack([(outward > 0.99) * 4.0, 1 - outward], dim=-1)
+        places = means @ torch.stack([(outward > 0.99) * 4.0, 1 - outward], dim=-1).to(means.dtype)
         traits = torch.cat([2 * (sizes / flat.shape[1] + 1e-6).sqrt(), places], dim=-1)
         return cls(members, means, means @ flat, traits)

@@ -20,8 +20,8 @@ from pgma.data.sources import as_labelled
 from pgma.engine.report import Outcome, Report
 from pgma.errors import PgmaError
 from pgma.limits import MAX_EXAMPLES
-from pgma.models import FeatureCache, Model
-from pgma.predict import Example, Target
+from pgma.models import Model
+from pgma.predict import Example, FeatureCache, Target
 from pgma.progress import progress_bar
 from pgma.tasks import Task
 
@@ -105,7 +105,7 @@ def evaluate(
     seen = [name for name in scored if class_identity(name) in _trained_classes(model_for(name))]
     protocol: dict[str, Any] = {
         "model": ", ".join(dict.fromkeys(model_for(name).name for name in scored)),
-        "precision": str(model_for(scored[0]).encoder.dtype).removeprefix("torch."),
+        "precision": str(model_for(scored[0]).compute_dtype).removeprefix("torch."),
         "data": data.name,
         **data.facts,
         "protocol": "void" if any(outcome.has_void for outcome in outcomes) else "strict",
@@ -131,10 +131,10 @@ def _score(
     trial: _Trial,
     cache: FeatureCache,
 ) -> list[Outcome]:
-    from pgma.engine.augment import add_noise, grow
+    from pgma.engine.perturbations import add_noise, grow
 
     def picture(sample: Sample) -> Picture:
-        clean = Picture(sample.image)
+        clean = sample.picture()
         return add_noise(clean, trial.noise, trial.seed) if trial.noise else clean
 
     def target(way: Episode) -> Target:

@@ -1,12 +1,12 @@
-"""The optimisers. Their state is tensors alone, so that a checkpoint needs no pickle."""
+"""The optimiser that mmengine lacks."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from mmengine.registry import OPTIMIZERS
+from torch import Tensor
 
-from pgma.engine.settings import Settings
 from pgma.hardware import multiplies_in_bf16
 
 
@@ -21,37 +21,33 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
     return (x.T if tall else x).to(matrix.dtype)
 
 
-class Muon(torch.optim.AdamW):
+@OPTIMIZERS.register_module()
+class MuonAdamW(torch.optim.AdamW):
     """AdamW, but with orthogonalised momentum for weight matrices (Jordan et al., 2024).
 
-    torch's and timm's versions always work in bf16, which is very slow on a CPU that lacks it.
+    torch's and timm's Muon always work in bf16, which is very slow on a CPU that lacks it.
     """
 
-    def __init__(self, parameters: Iterable[Tensor], **options: Any) -> None:
-        super().__init__(parameters, betas=(0.9, 0.98), **options)
+    def __init__(self, params: Iterable[Any], lr: float = 1e-3, weight_decay: float = 0.01) -> None:
+        # A loss scaler leaves it to a fused optimiser to unscale, and to skip an overflowed step.
+        super().__init__(params, lr, (0.9, 0.98), weight_decay=weight_decay, foreach=True)
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
-        for weight in group["params"]:
-            if weight.grad is None or weight.ndim < 2 or min(weight.flatten(1).shape) < 8:
-                continue
-            momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-            momentum.lerp_(weight.grad, 0.07)
-            update = _orthogonalise(weight.grad.lerp(momentum, 0.93).flatten(1))
-            # Scaled to the size of an Adam step, so that one rate serves both.
-            size = 0.2 * max(update.shape) ** 0.5
-            weight.mul_(1 - group["lr"] * group["weight_decay"])
-            weight.sub_(update.reshape(weight.shape), alpha=group["lr"] * size)
-            weight.grad = None
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is None or weight.ndim < 2 or min(weight.flatten(1).shape) < 8:
+                    continue
+                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+                momentum.lerp_(weight.grad, 0.07)
+                update = _orthogonalise(weight.grad.lerp(momentum, 0.93).flatten(1))
+                # Scaled to the size of an Adam step, so that one rate serves both.
+                size = 0.2 * max(update.shape) ** 0.5
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
+                weight.sub_(update.reshape(weight.shape), alpha=group["lr"] * size)
+                weight.grad = None
         super().step()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # AdamW's own would look for a step count in the matrices' state too.
         torch.optim.Optimizer.__setstate__(self, state)
-
-
-def make_optimizer(model: nn.Module, settings: Settings) -> torch.optim.Optimizer:
-    kind = Muon if settings.optimizer == "muon" else torch.optim.AdamW
-    rate, decay = settings.learning_rate, settings.weight_decay
-    return kind(model.parameters(), lr=rate, weight_decay=decay, fused=True)

@@ -1,164 +1,134 @@
-"""The mmengine side of training: the module that its Runner steps, and pgma's hook."""
+"""mmengine's Runner, built from `pgma.train`'s settings.
 
+Importing this registers all that a config of pgma's names.
+"""
+
+import logging
 import math
-import time
-from collections.abc import Callable, Sequence
+import uuid
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
-from mmengine.hooks import Hook
-from mmengine.model import BaseModel, MMDistributedDataParallel
-from mmengine.optim import AmpOptimWrapper, OptimWrapper
+from mmengine.dataset import DefaultSampler, InfiniteSampler
 from mmengine.runner import Runner
-from rich.progress import Progress
-from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from pgma import processes
-from pgma.data.episodes import seeded
-from pgma.engine.feeds import Feed
-from pgma.engine.losses import losses
-from pgma.engine.optimizers import make_optimizer
-from pgma.engine.run_folder import History, RunFolder
-from pgma.errors import PgmaError
+from pgma.data.datasets import TrainingEpisodes
+from pgma.engine.batches import collate_episodes
+from pgma.engine.learner import Learner
+from pgma.engine.loop import EpisodeLoop
+from pgma.engine.metric import MeanIoU
+from pgma.engine.optimizers import MuonAdamW
+from pgma.engine.run_hook import RunHook
+from pgma.engine.settings import Settings
+from pgma.engine.state_hook import StateHook
 
-CHECKPOINT_SECONDS = 60
-
-
-class Learner(BaseModel):
-    """A model with its loss. Mixed precision is the model's own, so it works on a CPU too."""
-
-    def __init__(self, feed: Feed) -> None:
-        super().__init__(data_preprocessor=_Untouched())
-        self.model, self.feed = feed.model, feed
-
-    def init_weights(self) -> None:
-        """Keep the weights that the model came with."""
-
-    def to(self, *arguments: Any, **options: Any) -> "Learner":
-        """Stay on the model's device, where the Runner would take any GPU."""
-        return self
-
-    def forward(self, batch: Callable[[], Any], mode: str) -> dict[str, Tensor]:  # type: ignore[override]
-        channels, extras, truth = self.feed.inputs(batch())
-        return losses(self.model.decode(channels, extras), truth, self.feed.settings)
+WARM_UP = 0.03
 
 
-class _Untouched(torch.nn.Module):
-    def forward(self, batch: Any, training: bool) -> dict[str, Any]:
-        # DistributedDataParallel would take the batch apart to move it; it leaves a function be.
-        return {"batch": lambda: batch}
+def default_optimizer(settings: Settings, learner: Learner) -> dict[str, Any]:
+    """The config of an optimiser wrapper."""
+    model = learner.model
+    kind = {"type": MuonAdamW} if settings.optimizer == "muon" else {"type": "AdamW", "fused": True}
+    scaled = model.device.type == "cuda" and model.compute_dtype == torch.float16
+    return {
+        "type": "AmpOptimWrapper" if scaled else "OptimWrapper",
+        "optimizer": {**kind, "lr": settings.learning_rate, "weight_decay": settings.weight_decay},
+        "clip_grad": {"max_norm": 5.0},
+    }
 
 
-class Supervisor(Hook):
-    """Sets each step's rate and seed, checks its loss, validates, and saves."""
-
-    def __init__(
-        self, feed: Feed, folder: RunFolder, validate: Callable[[], float] | None, bar: Progress
-    ) -> None:
-        self.feed, self.folder, self.validate, self.bar = feed, folder, validate, bar
-        self.history = History()
-        self._saved_at = time.monotonic()
-
-    def resume(self, optimizer: torch.optim.Optimizer) -> None:
-        self.history = self.folder.restore(self.feed.model, optimizer)
-        self.feed.first_step = self.history.step
-
-    def before_train(self, runner: Runner) -> None:
-        runner.train_loop._iter = self.history.step
-        self._line = self.bar.add_task(
-            "Training", total=self.feed.steps, completed=self.history.step
-        )
-        # Fine-tuning must beat the model it started from to replace it.
-        if self.history.step == 0 and self.validate and len(self.feed.model.trained_on) > 1:
-            self._review(runner)
-
-    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
-        settings, steps = self.feed.settings, self.feed.steps
-        torch.manual_seed(seeded(settings.seed, self.feed.rank, batch_idx, "torch").getrandbits(32))
-        if settings.schedule == "cosine":
-            warm = min((batch_idx + 1) / (0.03 * steps), 1)
-            for group in runner.optim_wrapper.optimizer.param_groups:
-                group["lr"] = (
-                    settings.learning_rate * warm * (1 + math.cos(math.pi * batch_idx / steps)) / 2
-                )
-
-    def after_train_iter(
-        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
-    ) -> None:
-        loss, step, steps = float(outputs["loss"].detach()), batch_idx + 1, self.feed.steps
-        if not math.isfinite(loss):
-            raise _diverged("The loss", step)
-        self.history.losses.append(loss)
-        recent = self.history.losses[-20:]
-        self.bar.update(
-            self._line, completed=step, description=f"Loss {sum(recent) / len(recent):.3f}"
-        )
-        reviews = self.feed.settings.validations
-        due = step * reviews // steps > batch_idx * reviews // steps
-        if due or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
-            model = self.feed.model
-            if not all(parameter.isfinite().all() for parameter in model.parameters()):
-                raise _diverged("A weight", step)
-            if due:
-                self._review(runner)
-            if self.feed.rank == 0:
-                self.folder.save(model, runner.optim_wrapper.optimizer, self.history)
-            self._saved_at = time.monotonic()
-
-    def _review(self, runner: Runner) -> None:
-        model, history = self.feed.model.eval(), self.history
-        is_best = True
-        if self.validate:
-            score = self.validate()
-            is_best = all(score >= earlier for _, earlier in history.scores)
-            history.scores.append((history.step, score))
-            runner.message_hub.update_scalar("val/miou", score)
-        if self.feed.rank == 0:
-            if is_best:
-                model.save(self.folder.model)
-            self.folder.draw_curves(history)
-            if self.validate and not self.bar.disable:
-                self.bar.console.print(f"Step {history.step}: held-out mIoU {score:.1f}")
+def default_schedule(settings: Settings, steps: int) -> list[dict[str, Any]]:
+    """The configs of the parameter schedulers."""
+    if settings.schedule == "constant":
+        return []
+    warm = round(WARM_UP * steps)
+    rise = [{"type": "LinearLR", "start_factor": 1 / warm, "end": warm}] if warm > 1 else []
+    fall = {"type": "CosineAnnealingLR", "T_max": steps}
+    return [each | {"by_epoch": False} for each in (*rise, fall)]
 
 
-def _diverged(what: str, step: int) -> PgmaError:
-    return PgmaError(
-        f"{what} is not finite at step {step}, and the last checkpoint is kept: train again "
-        f"with a lower learning_rate, or precision fp32."
+def make_runner(
+    learner: Learner,
+    train: Dataset[Any],
+    val: Dataset[Any] | None,
+    settings: Settings,
+    run: RunHook,
+    logs: Path,
+    *,
+    hooks: Sequence[Any],
+    optim_wrapper: Any,
+    param_scheduler: Any,
+    visualizer: Any,
+    workers: int,
+    progress: bool,
+) -> Runner:
+    """A Runner that is ready to train. `settings` has its `steps`."""
+    model, steps = learner.model, settings.steps or 0
+    own = isinstance(train, TrainingEpisodes)
+    pooled = isinstance(train, TrainingEpisodes) and bool(train.pool)
+    # With a cache, most images are never decoded, so none is resized ahead.
+    ahead = [] if learner.tools.encoder.cache else list(model.backbones.read)
+    loader = DataLoader(
+        train,
+        settings.batch_size,
+        sampler=InfiniteSampler(train, shuffle=pooled or not own, seed=settings.seed),
+        num_workers=0 if pooled else workers,
+        collate_fn=partial(collate_episodes, sizes=[model.backbones[x].size for x in ahead]),
     )
-
-
-def _as_is(batch: Any) -> Any:
-    return batch
-
-
-def run(supervisor: Supervisor, hooks: Sequence[Any], workers: int) -> None:
-    """Train on mmengine's Runner, from the last checkpoint to the end."""
-    feed = supervisor.feed
-    model, settings = feed.model, feed.settings
-    optimizer = make_optimizer(model, settings)
-    supervisor.resume(optimizer)
-    if feed.first_step < feed.steps:
-        feed.prepare(supervisor.bar)
-    scaled = model.device.type == "cuda" and model.encoder.dtype == torch.float16
-    wrap = AmpOptimWrapper if scaled else OptimWrapper
-    learner: torch.nn.Module = Learner(feed)
-    distributed = processes.join()[1] > 1
-    if distributed:
-        # Channel drop leaves some weights out of each step.
-        learner = MMDistributedDataParallel(module=learner, find_unused_parameters=True)
-    Runner(
+    validation: dict[str, Any] = {}
+    if val is not None:
+        sampler = DefaultSampler(val, shuffle=False, seed=settings.seed)
+        validation = {
+            "val_dataloader": DataLoader(val, sampler=sampler, collate_fn=collate_episodes),
+            "val_cfg": {},
+            "val_evaluator": {"type": MeanIoU},
+        }
+    interval = math.ceil(steps / settings.validations)
+    if isinstance(optim_wrapper, Mapping):
+        optim_wrapper = dict(optim_wrapper)  # The Runner takes entries out of it.
+    if isinstance(visualizer, Mapping):
+        visualizer = {"type": "Visualizer", **visualizer}
+    runner = Runner(
         learner,
-        str(supervisor.folder.path / "logs"),
-        train_dataloader=DataLoader(feed, batch_size=None, num_workers=workers, collate_fn=_as_is),
-        train_cfg={"by_epoch": False, "max_iters": feed.steps},
-        optim_wrapper=wrap(optimizer=optimizer, clip_grad={"max_norm": 5.0}),
-        launcher="pytorch" if distributed else "none",
-        default_hooks={"checkpoint": None, "param_scheduler": None, "sampler_seed": None},
-        custom_hooks=[supervisor, *hooks],
+        str(logs),
+        train_dataloader=loader,
+        train_cfg={
+            "type": EpisodeLoop,
+            "max_iters": steps,
+            "val_interval": interval,
+            "progress": progress,
+        },
+        **validation,
+        optim_wrapper=optim_wrapper or default_optimizer(settings, learner),
+        param_scheduler=param_scheduler or default_schedule(settings, steps) or None,
+        default_hooks={
+            "checkpoint": None,
+            "logger": {
+                "type": "LoggerHook",
+                "interval": min(interval, 10),
+                "log_metric_by_epoch": False,
+            },
+            "state": StateHook(),
+            "run": run,
+        },
+        custom_hooks=list(hooks),
+        visualizer=visualizer,
+        launcher="pytorch" if processes.join()[1] > 1 else "none",
+        # Channel drop leaves some weights out of each step. The model is on its device already.
+        cfg={"model_wrapper_cfg": {"find_unused_parameters": True, "device_ids": None}},
         log_processor={"by_epoch": False},
         log_level="ERROR",
+        # mmengine shares a log between runs of one name that start in the same second.
+        experiment_name=f"pgma-{uuid.uuid4().hex[:8]}",
         randomness={"seed": settings.seed},
         env_cfg={"mp_cfg": {"mp_start_method": torch.multiprocessing.get_start_method()}},
-    ).train()
+    )
+    for handler in runner.logger.handlers:
+        if isinstance(handler, logging.FileHandler):
+            handler.setLevel(logging.INFO)
+    return runner

@@ -1,13 +1,22 @@
 """The settings of a training run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from pgma.engine.channel_drop import CHANNEL_DROP
 from pgma.errors import PgmaError, unknown_name
 
-# The share of steps for each, in the PGMA-Net authors' code.
-CHANNEL_DROP = {"fss": 0.5, "zss": 0.13, "coseg": 0.13, "random": 0.24}
+DRAWING = ("shots", "mix", "wrong_names", "negatives", "near_misses", "augment", "pool", "hold_out")
+"""The settings that say how episodes are drawn from labelled sets."""
+# The settings that each of a user's own parts takes the place of.
+_REPLACED = {
+    "dataset": (*DRAWING, "unseen"),
+    "val": ("hold_out",),
+    "loss": ("dice", "cross_entropy"),
+    "optim_wrapper": ("optimizer", "learning_rate", "weight_decay"),
+    "param_scheduler": ("schedule",),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,8 +25,7 @@ class Settings:
 
     - `steps`, or else `epochs`: an epoch has as many episodes as the data has images.
     - `shots`: the number of examples, or a list to draw it from.
-    - `tasks`: how often each task is trained, which is the channel drop. Beside registered tasks,
-      "unnamed" is masks with no text, and "random" a random half of the pairs.
+    - `tasks`: how often each task is trained, which is the channel drop: see `ChannelDrop`.
     - `absent`, `wrong_names`: the share of episodes whose query lacks the target, and whose name
       is meaningless or another class's.
     - `negatives`: the share of episodes with one more example, which lacks the target.
@@ -59,7 +67,8 @@ class Settings:
             if getattr(self, name) not in choices:
                 raise unknown_name(name, getattr(self, name), choices)
         counts = {"steps": self.steps, "batch_size": self.batch_size, "pool": self.pool}
-        counts |= {"shots": min(self.shot_counts), "validations": self.validations}
+        shots = self.shots if isinstance(self.shots, Sequence) else [self.shots]
+        counts |= {"shots": min(shots), "validations": self.validations}
         for name, count in counts.items():
             if count is not None and (not isinstance(count, int) or count < 1):
                 raise PgmaError(f"The setting {name} is {count!r}: give a whole number from 1 up.")
@@ -69,13 +78,16 @@ class Settings:
                 raise PgmaError(f"The setting {name} is {share}: give a share from 0 to below 1.")
 
     @classmethod
-    def of(cls, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> "Settings":
+    def of(cls, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
         known = [each.name for each in fields(cls)]
         for name in given.keys() - known:
             raise unknown_name("training setting", name, known)
         length = {"steps": None} if "epochs" in given else {}
         return cls(**{**defaults, **length, **given})
 
-    @property
-    def shot_counts(self) -> list[int]:
-        return list(self.shots) if isinstance(self.shots, list | tuple) else [self.shots]  # type: ignore[list-item]
+
+def check_used(given: Mapping[str, Any], own_parts: Iterable[str]) -> None:
+    """Refuse a setting that one of the user's own parts would leave without effect."""
+    for part in own_parts:
+        for name in filter(given.get, _REPLACED[part]):
+            raise PgmaError(f"The setting {name} has no effect beside your own {part}: drop it.")

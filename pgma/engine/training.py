@@ -2,164 +2,194 @@
 
 import math
 import os
+import sys
 import tempfile
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from pgma import processes
-from pgma.data.episodes import seeded, usable_classes
-from pgma.data.labelled import LabelledSet, class_identity
-from pgma.data.sources import as_labelled
-from pgma.engine.earlier_runs import as_begun
-from pgma.engine.evaluation import evaluate
-from pgma.engine.feeds import Feed
-from pgma.engine.lessons import Curriculum
-from pgma.engine.pool import PooledFeed, only_decoder_learns
-from pgma.engine.run_folder import RunFolder
-from pgma.engine.settings import Settings
-from pgma.errors import PgmaError
-from pgma.models import FeatureCache, Model
-from pgma.models.encoder import digest
-from pgma.models.saving import read_weights
-from pgma.progress import progress_bar
+from torch.utils.data import Dataset
 
-Data = LabelledSet | str | os.PathLike[str]
+from pgma import processes
+from pgma.data import splits
+from pgma.data.datasets import Source, TrainingEpisodes, ValidationEpisodes, read_sets
+from pgma.engine.channel_drop import ChannelDrop
+from pgma.engine.identity import claim, training_record
+from pgma.engine.learner import Learner, Loss, as_list
+from pgma.engine.progress_hook import ProgressHook
+from pgma.engine.run_hook import RunHook
+from pgma.engine.runner import make_runner
+from pgma.engine.settings import DRAWING, Settings, check_used
+from pgma.models import Model
+from pgma.models.weights import is_untrained
+from pgma.progress import progress_bar
+from pgma.registry import split_spec
+from pgma.storage.models import load_model
+from pgma.storage.runs import RunFolder
+from pgma.tasks import Kind
+
+type Data = Source | Sequence[Source] | Dataset[Any]
 
 
 def train(
     model: Model,
-    data: Data | Sequence[Data],
+    data: Data,
     out: str | os.PathLike[str] | None = None,
     *,
-    unseen: Collection[str] = (),
-    cache: FeatureCache | None = None,
+    val: Data | None = None,
+    loss: Loss | Sequence[Loss] | None = None,
     hooks: Sequence[Any] = (),
+    optim_wrapper: Any = None,
+    param_scheduler: Any = None,
+    visualizer: Any = None,
+    unseen: Collection[str] = (),
+    cache: Any = None,
     workers: int = 0,
     progress: bool = True,
     **settings: Any,
 ) -> Model:
     """Train or fine-tune a model in place, and return it with its best weights.
 
-    - `data`: labelled sets or paths. An episode's images all come from one of them.
-    - `out`: the run's folder; by default a new one in `runs/`. The same call again resumes it.
-    - `unseen`: classes that are never targets, under any spelling.
-    - `hooks`: mmengine hooks, or their configs. `workers`: processes that read images.
-    - `settings`: see `pgma.engine.settings.Settings`.
+    - `data`: labelled sets or paths, each episode from one of them; or a `Dataset` of episodes.
+    - `out`: the run's folder; by default a new one in `runs/`. The same call again resumes it. If
+      the run began from an earlier design of this model, a model of that design is returned.
+    - `val`: data to choose the best weights on, in place of a held-out share.
+    - `loss`: as for `Learner`. `unseen`: classes that are never targets.
+    - `hooks`, `optim_wrapper`, `param_scheduler`, `visualizer`: mmengine's, or their configs.
+    - `workers`: processes that read images. `settings`: see `pgma.engine.settings.Settings`.
     """
-    from pgma.engine.runner import Supervisor, run
-
-    if not model.learns:
-        raise PgmaError(f"{model.name} has nothing to train: use a decoder with parameters.")
-    given_model = model
-    model, start = as_begun(model, RunFolder(out) if out else None)
-    # What an added part learns from may be whole affinities, too large to keep unasked.
-    defaults = {**model.recipe.training, **({} if only_decoder_learns(model) else {"pool": None})}
-    chosen = Settings.of(defaults, settings)
-    given = data if isinstance(data, list | tuple) else [data]
-    sets = [as_labelled(each, "train") for each in given]  # type: ignore[arg-type]
+    parts = {"loss": loss, "optim_wrapper": optim_wrapper, "param_scheduler": param_scheduler}
+    own_dataset = isinstance(data, Dataset)
+    own = {**parts, "val": val, "dataset": own_dataset or None}
+    check_used({**settings, "unseen": unseen}, [name for name in own if own[name] is not None])
+    chosen = Settings.of(_defaults(model, own_dataset, val is not None), settings)
     rank, count = processes.join()
+    progress = progress and rank == 0
 
-    held_classes = [] if isinstance(chosen.hold_out, int | float) else list(chosen.hold_out)
-    training, held = _split(sets, chosen, unseen)
-    barred = [*unseen, *held_classes]
-    if all(x.classes >= set(each.classes) for each in training for x in each.samples):
-        # With no absence to learn from, presence would only learn to say yes.
-        chosen = replace(chosen, absent=0.0)
-    curriculum = Curriculum(model, training, chosen)
-    classes = sorted({name for each in training for name in usable_classes(each.without(barred))})
-    if not classes:
-        raise PgmaError("Every class is held out or unseen: leave at least one to train on.")
-    images = {sample.image for each in training for sample in each.samples}
-    steps = chosen.steps or math.ceil(chosen.epochs * len(images) / chosen.batch_size / count)
-    feed = (PooledFeed if chosen.pool else Feed)(curriculum, steps, rank, cache, barred)
+    drop = ChannelDrop(model, chosen.tasks)
+    if drop.impossible and "tasks" in settings and rank == 0:
+        left_out = " and ".join(drop.impossible)
+        print(f"{model.name} has no pair for {left_out}, which is not trained.", file=sys.stderr)
+    dataset: Dataset[Any]
+    held: Dataset[Any] | None
+    if isinstance(data, Dataset):
+        dataset, held, scored_on = data, None, ""
+    else:
+        dataset, held, scored_on = _episodes(model, data, chosen, drop, unseen)
+    if val is not None:
+        scored_on = "the validation set"
+        held = val if isinstance(val, Dataset) else _validation(val, chosen)
+    images = training_record(dataset, {})["images"]
+    steps = chosen.steps or math.ceil(chosen.epochs * images / chosen.batch_size / count)
+    chosen = replace(chosen, steps=steps, absent=getattr(dataset, "absent", chosen.absent))
+    if isinstance(dataset, TrainingEpisodes) and not own_dataset:
+        dataset.length = steps * chosen.batch_size * count
 
-    record = {
-        "data": [each.name for each in sets],
-        "images": len(images),
-        "classes": classes,
-        "settings": asdict(replace(chosen, steps=steps)),
-    }
-    labels = [[x.image.name, *sorted(x.classes)] for each in training for x in each.samples]
-    identity = {"model": start, "set of labels": digest(labels), "number of processes": count}
-    folder = _claim(out, model.name, record | identity)
+    learner = Learner(model, _losses(loss, chosen), chosen.tasks, cache)
+    record = training_record(dataset, asdict(chosen) | parts)
+    folder = RunFolder(out or new_run_folder(model.name))
+    folder.check_free()
+    claim(folder, model, record, dataset, held, chosen.seed)
+    if (start := _as_begun(model, folder)) is not model:
+        learner = Learner(start, _losses(loss, chosen), chosen.tasks, cache)
 
-    given_with, model.trained_on = model.trained_on, [*model.trained_on, record]
+    run, bar = RunHook(folder, record), progress_bar(progress)
     try:
-        with progress_bar(progress and rank == 0) as bar:
-            validate = _validator(model, held, chosen, feed.cache)
-            run(Supervisor(feed, folder, validate, bar), hooks, workers)
-    except BaseException:
-        model.trained_on = given_with
-        raise
+        make_runner(
+            learner,
+            dataset,
+            held,
+            chosen,
+            run,
+            folder.path / "logs",
+            hooks=[*hooks, *[ProgressHook(run, bar, scored_on)] * progress],
+            optim_wrapper=optim_wrapper,
+            param_scheduler=param_scheduler,
+            visualizer=visualizer,
+            workers=workers,
+            progress=progress,
+        ).train()
     finally:
-        model.eval()
-    processes.gather([])  # Waits until the first process has written the model.
-    model.load_state_dict(read_weights(folder.model))
-    vars(given_model).update(vars(model))
-    return given_model
-
-
-def _claim(out: str | os.PathLike[str] | None, name: str, description: dict[str, Any]) -> RunFolder:
-    """The run's folder, which the first process checks for all."""
-    outcome: list[RunFolder | PgmaError] = []
-    if processes.join()[0] == 0:
-        try:
-            outcome = [folder := RunFolder(out or new_run_folder(name))]
-            folder.claim(description)
-        except PgmaError as error:
-            outcome = [error]
-    if isinstance(claimed := processes.gather(outcome)[0], PgmaError):
-        raise claimed
-    return claimed
+        bar.stop()
+        start.eval()
+    return start
 
 
 def new_run_folder(name: str) -> Path:
-    """An empty folder in `runs/`, named for the model and the time."""
-    Path("runs").mkdir(exist_ok=True)
-    safe = "".join(each if each.isalnum() else "-" for each in name)[:40]
-    return Path(
-        "runs", Path(tempfile.mkdtemp(prefix=f"{safe}-{time.strftime('%Y%m%d')}-", dir="runs")).name
+    """An empty folder in `runs/`, named for the model and the day, and the same in each process."""
+    made = []
+    if processes.join()[0] == 0:
+        Path("runs").mkdir(exist_ok=True)
+        safe = "".join(each if each.isalnum() else "-" for each in name)[:40]
+        made.append(tempfile.mkdtemp(prefix=f"{safe}-{time.strftime('%Y%m%d')}-", dir="runs"))
+    return Path("runs", Path(processes.gather(made)[0]).name)
+
+
+def _defaults(model: Model, own_dataset: bool, own_val: bool) -> dict[str, Any]:
+    """The recipe's settings, less those that do not suit this run."""
+    defaults = dict(model.recipe.training)
+    learning = {name.partition(".")[0] for name, x in model.named_parameters() if x.requires_grad}
+    # What an earlier part learns from may be whole affinities, too large to keep unasked.
+    if learning != {"decoder"}:
+        defaults["pool"] = None
+    if own_dataset:
+        defaults = {k: x for k, x in defaults.items() if k not in (*DRAWING, "absent")}
+    return defaults | ({"hold_out": 0} if own_val or own_dataset else {})
+
+
+def _validation(data: Any, settings: Settings) -> ValidationEpisodes:
+    return ValidationEpisodes(data, episodes=settings.validation_episodes)
+
+
+def _episodes(
+    model: Model, data: Any, settings: Settings, drop: ChannelDrop, unseen: Collection[str]
+) -> tuple[TrainingEpisodes, ValidationEpisodes | None, str]:
+    """The episodes to train and validate on, and what the latter are of."""
+    sets, options = read_sets(data), {name: getattr(settings, name) for name in DRAWING}
+    barred, kinds = list(unseen), {task.kind for task in drop.tasks.values()}
+    if not kinds & {Kind.MASK, Kind.BOX}:
+        # These tasks know the target only by its name.
+        barred += [name for each in sets for name in each.classes if each.text(name) is None]
+        options["wrong_names"] = 0
+    if not kinds & {Kind.MASK, None}:
+        options["negatives"] = 0
+    training, held = splits.hold_out(sets, options.pop("hold_out"), settings.seed, barred)
+    barred += [] if isinstance(settings.hold_out, int | float) else settings.hold_out
+    dataset = TrainingEpisodes(
+        training, unseen=barred, absent=settings.absent, seed=settings.seed, **options
     )
+    if held:
+        return dataset, _validation(held, settings), "held-out images"
+    if settings.hold_out and not is_untrained(model):
+        # Even this score keeps a collapsed model from replacing the one that it started from.
+        seen = _validation([each.without(barred) for each in training], settings)
+        return dataset, seen, "training images (too few to hold any out)"
+    return dataset, None, ""
 
 
-def _split(
-    sets: Sequence[LabelledSet], settings: Settings, unseen: Collection[str]
-) -> tuple[list[LabelledSet], list[LabelledSet]]:
-    """The sets to train on, and those to validate on."""
-    if not isinstance(settings.hold_out, int | float):
-        wanted = set(map(class_identity, settings.hold_out))
-        held = [x.only(n for n in x.classes if class_identity(n) in wanted) for x in sets]
-        if wanted and not any(map(usable_classes, held)):
-            raise PgmaError("No held-out class is in two images: check the names in hold_out.")
-        return list(sets), [each for each in held if usable_classes(each)]
-    images = sorted({sample.image for each in sets for sample in each.samples})
-    seeded(settings.seed, "hold out").shuffle(images)
-    apart = set(images[: round(settings.hold_out * len(images))])
-    held = [each.without(unseen).where(lambda sample: sample.image in apart) for each in sets]
-    held = [each for each in held if usable_classes(each)]
-    # A handful of images has none to spare.
-    return [x.where(lambda sample: not held or sample.image not in apart) for x in sets], held
+def _losses(loss: Any, settings: Settings) -> list[Any]:
+    weights = {"dice": settings.dice, "cross_entropy": settings.cross_entropy}
+    losses: list[Any] = [{"type": name, "weight": x} for name, x in weights.items() if x]
+    if loss is not None:
+        losses = as_list(loss)
+    names = [split_spec(each)[0] for each in losses if isinstance(each, str | Mapping)]
+    if settings.absent and "presence" not in names:
+        losses.append({"type": "presence", "absent": settings.absent, "weight": 0.1})
+    return losses
 
 
-def _validator(
-    model: Model, held: Sequence[LabelledSet], settings: Settings, cache: FeatureCache | None
-) -> Callable[[], float] | None:
-    cache = cache or FeatureCache()
-    task = max(settings.tasks, key=lambda name: settings.tasks[name])
-
-    def score(data: LabelledSet) -> float:
-        pairs = sum(len(data.by_class[name]) for name in usable_classes(data))
-        return evaluate(
-            model,
-            replace(data, folds={}),
-            task="fss" if task in ("unnamed", "random") else task,
-            text=task != "unnamed",
-            episodes=max(min(pairs, settings.validation_episodes // len(held)), 1),
-            cache=cache,
-            progress=False,
-        ).miou
-
-    return (lambda: sum(map(score, held)) / len(held)) if held else None
+def _as_begun(model: Model, folder: RunFolder) -> Model:
+    """The model to train: `model` with the run's starting weights, or one of the run's design."""
+    start = load_model(folder.start)
+    if start.recipe.to_data() == model.recipe.to_data():
+        model.load_state_dict(start.state_dict())
+        model.trained_on = start.trained_on
+        return model
+    for role, backbone in model.backbones.items():
+        if backbone.has_net and role in start.backbones:
+            start.backbones[role].requires_grad_(
+                any(x.requires_grad for x in backbone.parameters())
+            )
+    return start.place(model.device, model.precision)

@@ -1,9 +1,8 @@
-"""Composing parts into models, the named recipes, and saving and loading."""
+"""Composing parts into a torch module, and the named recipes."""
 
-from pgma.models.cache import FeatureCache
-from pgma.models.factory import build, compose, load
+from pgma.models.factory import build, compose
 from pgma.models.model import Model
 from pgma.models.recipe import Recipe
 from pgma.models.recipes import RECIPES
 
-__all__ = ["RECIPES", "FeatureCache", "Model", "Recipe", "build", "compose", "load"]
+__all__ = ["RECIPES", "Model", "Recipe", "build", "compose"]

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from torch import Tensor
 
-from pgma.needs import Query, Support, Words
+from pgma.needs import Marks, Query, Support, Text, Words
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,11 +14,11 @@ class Node:
     """A function of other nodes, or an input that `leaf` describes."""
 
     function: Callable[..., Tensor] | None = None
-    inputs: tuple["Node", ...] = ()
+    inputs: tuple[Node, ...] = ()
     leaf: object = None
 
     @cached_property
-    def leaves(self) -> frozenset["Node"]:
+    def leaves(self) -> frozenset[Node]:
         if self.function is None:
             return frozenset([self])
         return frozenset().union(*(node.leaves for node in self.inputs))
@@ -32,7 +32,7 @@ class Node:
         return any(not isinstance(node.leaf, Query) for node in self.leaves)
 
 
-Values = MutableMapping[Node, Tensor]
+type Values = MutableMapping[Node, Tensor]
 
 
 def compute(node: Node, values: Values) -> Tensor:
@@ -70,6 +70,7 @@ class Plan:
         self.inputs = [*(self.leaves[Query(x)] for x in self.query_layers), *self.prompt_nodes]
         self.support_layers = sorted(x.layer for x in self.leaves if isinstance(x, Support))
         self.vocabularies = [x for x in self.leaves if isinstance(x, Words)]
+        self.named_and_shown = Text() in self.leaves and Marks() in self.leaves
 
     def describe(self) -> list[str]:
         """What each of `prompt_nodes` is, in words that are the same in every process."""
@@ -80,3 +81,10 @@ def _describe(node: Node) -> str:
     maker = node.function or node.leaf
     name = getattr(maker, "__qualname__", type(maker).__name__) + getattr(node.leaf, "layer", "")
     return f"{name}({', '.join(map(_describe, node.inputs))})"
+
+
+def behind(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Some nodes and all that they depend on, each after its inputs. A shared node recurs."""
+    for node in nodes:
+        yield from behind(node.inputs)
+        yield node

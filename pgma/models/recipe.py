@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
+from pgma.errors import PgmaError, unknown_name
 from pgma.registry import Spec
-from pgma.tasks import Pair
+from pgma.tasks import PRESETS, Pair, PairLike, Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,43 +16,53 @@ class Recipe:
 
     - `backbones`: by role. `visual` gives the affinities, and `text` the text priors; a CLIP
       `visual` backbone serves as both.
+    - `tasks`: the pairs of each preset. One that is left out gets every pair that it can feed.
     - `layers`: the layers that pairs are built on; by default the visual backbone's choice.
-    - `options`: settings for every use of a component, by its registered name. A list under
-      `layer` builds that component on just those layers.
+    - `options`: settings for a component wherever a pair or a stand-in names it, by its registered
+      name. A list under `layer` builds that component on just those layers.
+    - `inheriting`: the components whose needs take those options too.
     - `stand_ins`: the support priors that replace the mask of an example that has a `box`, is
       bare but `named`, or is `bare` with no name either.
     - `max_zoom`: how far to zoom in when the examples' target is small or thin.
     - `least_name_recall`: a name is ignored if its text prior covers less of the examples' masks.
-    - `named_caution`: taken off the presence logit when a target has both a name and examples,
-      where the evidence is strong enough to trade few misses for many false alarms.
-    - `unsure_lean`: added to the mask's logits when a target lacks a name or examples. The less
-      sure a mask, the further below even odds its IoU is best.
+    - `presence_bias`: added to the presence logit when a target has both a name and examples.
+      The evidence is then strong enough to trade few misses for many false alarms.
+    - `logit_bias`: added to the mask's logits when a target lacks a name or examples. The less
+      sure a mask, the further below even odds its IoU is best. Training sees neither bias.
     - `training`: defaults for `pgma.train`.
     """
 
     name: str
     backbones: Mapping[str, Spec]
     pairs: Sequence[Pair]
+    tasks: Mapping[str, Sequence[PairLike]] = field(default_factory=dict)
     decoder: Spec = "mean"
     assembler: Spec = "gau"
     layers: Sequence[str] = ()
     options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    inheriting: Sequence[str] = ("high_order_cross", "high_order_self")
     stand_ins: Mapping[str, Spec] = field(
         default_factory=lambda: {"box": "box", "named": "support_text", "bare": "common"}
     )
     max_zoom: int = 1
     least_name_recall: float = 0.0
-    named_caution: float = 0.0
-    unsure_lean: float = 0.0
+    presence_bias: float = 0.0
+    logit_bias: float = 0.0
     training: Mapping[str, Any] = field(default_factory=dict)
 
-    def to_data(self) -> dict[str, Any]:
-        """The recipe as JSON data."""
-        data = asdict(replace(self, pairs=())) | {"pairs": [each.to_data() for each in self.pairs]}
-        if not self.unsure_lean:
-            del data["unsure_lean"]  # Saved runs hold digests of recipes that lack it.
-        return dict(json.loads(json.dumps(data, default=str)))
+    def __post_init__(self) -> None:
+        tasks = {name: Task(name, pairs).pairs for name, pairs in self.tasks.items()}
+        vars(self).update(pairs=Task(self.name, self.pairs).pairs, tasks=tasks)
+        for name, pairs in tasks.items():
+            if name not in PRESETS:
+                raise unknown_name("preset", name, PRESETS)
+            if lacking := [pair for pair in pairs if pair not in self.pairs]:
+                raise PgmaError(f"The preset {name} lists {lacking[0]}: add that to `pairs` too.")
 
-    @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> "Recipe":
-        return cls(**{**data, "pairs": [Pair.of(pair) for pair in data["pairs"]]})
+    def to_data(self) -> dict[str, Any]:
+        """The constructor's arguments, as JSON data."""
+        return dict(json.loads(json.dumps(vars(self), default=_plain)))
+
+
+def _plain(value: object) -> object:
+    return value.to_data() if isinstance(value, Pair) else str(value)

@@ -1,16 +1,17 @@
 """The named recipes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from pgma.models.recipe import Recipe
-from pgma.tasks import Pair, PairLike, Task
+from pgma.tasks import PRESETS, PairLike
 
-_REGIONAL = {"type": "regional", "regions": "block12", "guide": "pixels.local"}
-_OUTLINING = {
-    **_REGIONAL,
+_REGIONAL = {
+    "type": "regional",
+    "regions": "block12",
+    "guide": "pixels.local",
     "borders": ["block6", "block9", "block12"],
     "outlines": "block6",
     "dropout": 0.08,
@@ -29,22 +30,19 @@ _FINE_TUNING = {
 }
 
 
-def _pairs(*pairs: PairLike) -> tuple[Pair, ...]:
-    return Task("recipe", pairs).pairs
-
-
-_THROUGH_CLIP = _pairs("shared_words", "shared_meaning")
+def _pairs(by_name: Sequence[PairLike], *, every: Sequence[PairLike]) -> dict[str, Any]:
+    """A recipe's pairs and presets: `zss` builds `by_name`, and the others `every` pair."""
+    return {"pairs": every, "tasks": dict.fromkeys(PRESETS, every) | {"zss": by_name}}
 
 
 def free() -> Recipe:
     """No training: the assembled channels, fused by a fixed rule."""
+    by_name: list[PairLike] = ["text", ("guided_text", "self")]
     return Recipe(
         name="free",
         backbones={"visual": "dinov2", "text": "clip-vit"},
         layers=["block12"],
-        pairs=_pairs(
-            "text", ("guided_text", "self"), ("mask", "cross"), "ridge", ("ridge", "self")
-        ),
+        **_pairs(by_name, every=[*by_name, ("mask", "cross"), "ridge", ("ridge", "self")]),
         assembler={"type": "gau", "temperature": 0.08, "minmax": False, "joint": True},
         options={
             "text": {"features": "text.attended"},
@@ -55,7 +53,7 @@ def free() -> Recipe:
         stand_ins={"box": "box_cut", "named": "support_text", "bare": "common"},
         decoder={
             "type": "mean",
-            "weights": {"text": 0.5, "mask x cross": 0.25, "ridge": 0.5},
+            "weights": [("text", 0.5), (("mask", "cross"), 0.25), ("ridge", 0.5)],
             "threshold": 0.57,
             "presence": 0.25,
         },
@@ -64,6 +62,28 @@ def free() -> Recipe:
 
 def shipped(name: str, visual_size: int, text_size: int, max_zoom: int) -> Recipe:
     """DINOv2 affinities, a CLIP text prior and a small class-agnostic decoder."""
+    by_name: list[PairLike] = [
+        "text",
+        {"type": "text", "features": "text.global"},
+        ("guided_text", "self"),
+        {"type": "guided_text", "features": "text.values", "detailed": True},
+        {"type": "guided_text", "detailed": True, "temperature": 0.07},
+    ]
+    by_example: list[PairLike] = [
+        "text_agreement",
+        "nearest",
+        "mutual",
+        {"type": "prototype", "minmax": False},
+        "shape",
+        ("mask", "cross"),
+        "ridge",
+        ("ridge", "self"),
+        {"type": "ridge", "layers": ["block9"], "penalty": 2e-3},
+        {"type": "ridge", "layers": ["block6"], "penalty": 1e-3},
+        {"type": "ridge", "layers": ["pixels.local"], "unit": False, "balance": 1.0},
+        "shared_words",
+        "shared_meaning",
+    ]
     return replace(
         free(),
         name=name,
@@ -72,37 +92,12 @@ def shipped(name: str, visual_size: int, text_size: int, max_zoom: int) -> Recip
             "text": {"type": "clip-vit", "size": text_size},
             "pixels": "pixels",
         },
-        pairs=_pairs(
-            "text",
-            {"type": "text", "features": "text.global"},
-            ("guided_text", "self"),
-            {"type": "guided_text", "features": "text.values", "detailed": True},
-            {"type": "guided_text", "detailed": True, "temperature": 0.07},
-            "text_agreement",
-            "nearest",
-            "mutual",
-            {"type": "prototype", "minmax": False},
-            "shape",
-            ("mask", "cross"),
-            "ridge",
-            ("ridge", "self"),
-            {"type": "ridge", "layers": ["block9"], "penalty": 2e-3},
-            {"type": "ridge", "layers": ["block6"], "penalty": 1e-3},
-            {"type": "ridge", "layers": ["pixels.local"], "unit": False, "balance": 1.0},
-            *_THROUGH_CLIP,
-        ),
-        decoder=_OUTLINING,
+        **_pairs(by_name, every=by_name + by_example),
+        decoder=_REGIONAL,
         max_zoom=max_zoom,
-        named_caution=1.0,
+        presence_bias=-1.0,
         training=_FINE_TUNING,
     )
-
-
-def first_design(recipe: Recipe) -> Recipe:
-    """A recipe without what `base` and `fast` have gained since their release, for older runs."""
-    pairs = tuple(pair for pair in recipe.pairs if pair not in _THROUGH_CLIP)
-    decoder = _REGIONAL if recipe.decoder == _OUTLINING else recipe.decoder
-    return replace(recipe, pairs=pairs, decoder=decoder)
 
 
 def _stage(stage: int, blocks: int) -> list[str]:
@@ -122,7 +117,9 @@ def pgma_net(
     on_query = ["text", "prototype"] if text else ["prototype"]
     on_support = ["mask", "support_text"] if text else ["mask"]
     pairs: list[PairLike] = [*on_query]
+    by_name: list[PairLike] = ["text"] if text else []
     for prefix in ["", "high_order_"] if high_order else [""]:
+        by_name += [("text", f"{prefix}self")] if text else []
         pairs += [(prior, f"{prefix}self") for prior in on_query]
         pairs += [(prior, f"{prefix}cross") for prior in on_support]
     last_stage = {"layer": stages[-1][-3:]}
@@ -130,7 +127,7 @@ def pgma_net(
         name=name,
         backbones={"visual": backbone},
         layers=[layer for stage in stages for layer in stage],
-        pairs=_pairs(*pairs),
+        **_pairs(by_name, every=pairs),
         options={
             "text": {"minmax": True},
             "support_text": {"minmax": True},
@@ -153,7 +150,7 @@ def protoformer(name: str, timm_name: str, stage3_blocks: int) -> Recipe:
         name=name,
         backbones={"visual": {"type": "resnet", "name": timm_name, "size": 473, "stride": 8}},
         layers=["stage4.3"],
-        pairs=_pairs("prior_mask"),
+        **_pairs([], every=["prior_mask"]),
         decoder={"type": "protoformer", "features": ["stage2.4", f"stage3.{stage3_blocks}"]},
         training={
             "epochs": 60,

@@ -1,5 +1,7 @@
 """Encoding a target for a model."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,20 +9,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pgma.data.regions import fill_boxes, shrink
-from pgma.errors import PgmaError
-from pgma.models.cache import FeatureCache
-from pgma.models.graph import Evidence, Kind
-from pgma.models.model import AGREEMENT, Model, Prompt, Shot
+from pgma.data.regions import boxes_around, fill_boxes, shrink
+from pgma.models import Model
 from pgma.models.plan import Plan
+from pgma.predict.encoder import Encoder, Prompt, Shot
 from pgma.predict.targets import Example, Target
 from pgma.predict.zoom import TILES_AN_EXAMPLE, choose_zoom, example_tiles
 from pgma.priors import TextAgreementPrior
-from pgma.tasks import Task
-
-
-class NothingToGoOnError(PgmaError):
-    """A target has the inputs for none of a task's pairs."""
+from pgma.tasks import Inputs, Kind, Task
 
 
 @dataclass(frozen=True)
@@ -37,76 +33,74 @@ class Encoding:
     name_ignored: bool
 
 
+@contextmanager
+def predicting(model: Model) -> Iterator[None]:
+    """No gradients, and eval mode even in the midst of a training loop."""
+    if was_training := model.training:
+        model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        if was_training:
+            model.train()
+
+
 def kind_of(example: Example, task: Task) -> Kind:
     """What a task reads from an example. A negative one stays a mask under any."""
     if example.negative:
         return Kind.MASK
     own = Kind.BOX if example.boxes else Kind.MASK if example.has_mask else Kind.BARE
-    return max(own, {"box": Kind.BOX, "image": Kind.BARE}.get(task.examples, Kind.MASK))
+    return max(own, task.kind or Kind.MASK)
 
 
 def marks_of(example: Example, kind: Kind) -> NDArray[np.bool_]:
     """An example's mask, filled boxes or ones, at its own size."""
-    if example.boxes and kind is Kind.BOX:
-        return fill_boxes(example.boxes, example.picture.size)
-    mask = example.mask if kind is not Kind.BARE else None
-    return np.ones(example.picture.size[::-1], bool) if mask is None else kind.marks(mask)
+    mask = None if kind is Kind.BARE else example.mask
+    if kind is Kind.BOX:
+        boxes = (example.boxes or ()) if mask is None else boxes_around(mask)
+        return fill_boxes(boxes, example.picture.size)
+    return np.ones(example.picture.size[::-1], bool) if mask is None else mask
 
 
 def to_prompt(target: Target, task: Task) -> Prompt:
     """What a task reads from a target."""
     shots = []
-    for example in () if task.examples == "none" else target.examples:
+    for example in () if task.kind is None else target.examples:
         kind = kind_of(example, task)
         shots.append(Shot(example.picture, shrink(marks_of(example, kind)), kind))
-    return Prompt(target.text, shots)
+    return Prompt(target.text if task.text else None, shots)
 
 
-def evidence_of(target: Target, task: Task) -> Evidence:
-    examples = () if task.examples == "none" else target.examples
-    return Evidence(target.text is not None, frozenset(kind_of(each, task) for each in examples))
+def inputs_of(target: Target, task: Task) -> Inputs:
+    """What a task has to go on for a target."""
+    examples = () if task.kind is None else target.examples
+    kinds = frozenset(kind_of(each, task) for each in examples)
+    return Inputs(task.text and target.text is not None, kinds)
 
 
-def plan_for(model: Model, has: Evidence, task: Task, name: str) -> Plan:
-    """The plan that runs a task on a target, or an error that says what is lacking."""
-    if plan := model.find_plan(has, task.pairs if task.exact else None):
-        return plan
-    if has.kinds or not has.text:
-        lacks = "other pairs" if has.text else "a name"
-        raise NothingToGoOnError(
-            f"The task {task.name} has nothing to go on for {name!r}: give it {lacks}."
-        )
-    raise NothingToGoOnError(
-        f"{model.name} cannot find {name!r} from a name alone: add an example, or use base, fast, "
-        f"free or a pgma-* model with a CLIP backbone."
-    )
-
-
-def _name_misleads(model: Model, prompt: Prompt, has: Evidence, cache: FeatureCache) -> bool:
+def _name_misleads(encoder: Encoder, prompt: Prompt, has: Inputs) -> bool:
     """Whether the name fails to describe what the examples show."""
+    model = encoder.model
     least = model.recipe.least_name_recall
-    if not least or (agreement := model.graph.resolve(AGREEMENT, has)) is None:
+    if not least or (agreement := model.agreement(has)) is None:
         return False
-    (maps,) = model.compute(
-        [agreement], model.prompt_inputs(Plan([agreement], []), [prompt], cache)
-    )
+    (maps,) = model.compute([agreement], encoder.prompt_inputs(Plan([agreement], []), [prompt]))
     return float(maps[0, TextAgreementPrior.RECALL]) < least
 
 
-@torch.no_grad()
 def encode_target(
-    model: Model, target: Target, task: Task, name: str, zoom: int | None, cache: FeatureCache
+    encoder: Encoder, target: Target, task: Task, name: str, zoom: int | None
 ) -> Encoding:
-    """Compute all that does not depend on the query."""
+    """Compute all that does not depend on the query. Call it while `predicting`."""
 
     def encode(prompt: Prompt) -> list[Tensor]:
-        return model.compute(plan.prompt_nodes, model.prompt_inputs(plan, [prompt], cache))
+        return model.compute(plan.prompt_nodes, encoder.prompt_inputs(plan, [prompt]))
 
-    prompt = to_prompt(target, task)
-    has = evidence_of(target, task)
-    plan = plan_for(model, has, task, name)
-    unnamed = model.find_plan(replace(has, text=False), task.pairs if task.exact else None)
-    ignored = bool(unnamed) and unnamed is not plan and _name_misleads(model, prompt, has, cache)
+    model, prompt, has = encoder.model, to_prompt(target, task), inputs_of(target, task)
+    plan = model.plan(task, has, repr(name))
+    unnamed = model.find_plan(task, replace(has, text=False))
+    ignored = bool(unnamed) and unnamed is not plan and _name_misleads(encoder, prompt, has)
     plan = unnamed if unnamed and ignored else plan
     shown = list(zip(target.examples, prompt.shots, strict=False))
     if zoom is None:

@@ -71,6 +71,14 @@ def example_tiles(mask: NDArray[np.bool_], zoom: int, count: int) -> list[Box]:
     return [boxes[index] for index in order if areas[index] or not any(areas)]
 
 
+def gated(logits: Tensor, presence: float) -> Tensor:
+    """Logits as they are if the target is present, and else scaled by its chance to be."""
+    if presence > 0:
+        return logits
+    log_probability = F.logsigmoid(logits) + F.logsigmoid(torch.tensor(presence))
+    return (log_probability - torch.log1p(-log_probability.exp())).clamp(-12, 0)
+
+
 class Mosaic:
     """Blends the logits of an image's tiles into one map."""
 

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pgma.maps import masked_mean, minmax, unit_vectors
+from pgma.maps import masked_mean, minmax, unit_vectors, widen
 from pgma.needs import Support
 from pgma.priors.base import Prior
 from pgma.registry import PRIORS
@@ -28,7 +28,7 @@ class CommonPrior(Prior):
         vectors = unit_vectors(support)  # (B, K, h, w, C)
         # Objects often stand on the bottom edge, so it does not count as background.
         border = torch.cat([vectors[:, :, 0], vectors[:, :, :, 0], vectors[:, :, :, -1]], dim=2)
-        likeness = (vectors.flatten(2, 3) @ border.mT).float()
+        likeness = widen(vectors.flatten(2, 3) @ border.mT)
         nearest = likeness.topk(max(border.shape[2] // 5, 1), dim=-1).values.mean(dim=-1)
         salient = minmax(-nearest.unflatten(2, vectors.shape[2:4]))
         prototype = F.normalize(masked_mean(vectors.movedim(-1, 2), salient**2), dim=-1)

@@ -6,9 +6,9 @@ from torch import Tensor
 from pgma.maps import minmax
 from pgma.needs import Step, Text, Words
 from pgma.priors.base import Prior
-from pgma.priors.smoothing import TEMPERATURE, smooth_query
+from pgma.priors.smoothing import TEMPERATURE, smoothed
 from pgma.priors.vocabulary import VOCABULARY, target_probability, with_rivals, word_cosines
-from pgma.registry import PRIORS
+from pgma.registry import PRIORS, Spec
 
 
 @PRIORS.register("guided_text")
@@ -24,6 +24,8 @@ class GuidedTextPrior(Prior):
         *,
         layer: str,
         features: str = "text.values",
+        affinity: Spec = "self",
+        unit: Spec | None = None,
         temperature: float = TEMPERATURE,
         centring: float = 0.4,
         detailed: bool = False,
@@ -32,7 +34,8 @@ class GuidedTextPrior(Prior):
         self.centring = centring
         self.width = 4 if detailed else 1
         classes = Step(with_rivals, Text(), Words(VOCABULARY))
-        self.needs = (Step(word_cosines, smooth_query(features, layer, temperature), classes),)
+        vectors = smoothed(features, layer, affinity, unit, temperature)
+        self.needs = (Step(word_cosines, vectors, classes),)
 
     def forward(self, cosines: Tensor) -> Tensor:
         own = cosines[..., 0]

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from pgma.maps import EPSILON
+from pgma.maps import EPSILON, widen
 from pgma.needs import Mask, Output
 from pgma.priors.base import Prior
-from pgma.registry import PRIORS
+from pgma.registry import PRIORS, Spec
 
 
 @PRIORS.register("mutual")
@@ -19,10 +19,10 @@ class MutualPrior(Prior):
 
     width = 2
 
-    def __init__(self, *, layer: str, temperature: float = 0.05) -> None:
+    def __init__(self, *, layer: str, affinity: Spec = "cross", temperature: float = 0.05) -> None:
         super().__init__()
         self.temperature = temperature
-        self.needs = (Output("affinity", "cross", layer=layer), Mask(layer))
+        self.needs = (Output("affinity", affinity, layer=layer), Mask(layer))
 
     def forward(self, affinity: Tensor, mask: Tensor) -> Tensor:
         cosines = affinity.flatten(3).flatten(1, 2)  # (B, query, support)
@@ -30,7 +30,7 @@ class MutualPrior(Prior):
         best = cosines.amax(dim=1, keepdim=True)
         weights = ((cosines - best) / self.temperature).exp()
         each = voters / weights.sum(dim=1)
-        votes = (weights @ each[..., None].to(weights.dtype)).float() * cosines.shape[1]
+        votes = widen(weights @ each[..., None].to(weights.dtype)) * cosines.shape[1]
         votes = votes[..., 0].unflatten(1, affinity.shape[1:3])
         quality = (best[:, 0] * voters).sum(dim=1).clamp(0, 1)
         return torch.stack([votes / (votes + 1), quality[:, None, None].expand_as(votes)], dim=1)

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
+from pgma.maps import widen
 from pgma.needs import Mask, Output
 from pgma.priors.base import Prior
-from pgma.registry import PRIORS
+from pgma.registry import PRIORS, Spec
 
 
 @PRIORS.register("nearest")
@@ -17,14 +18,14 @@ class NearestPrior(Prior):
 
     width = 3
 
-    def __init__(self, *, layer: str) -> None:
+    def __init__(self, *, layer: str, affinity: Spec = "cross") -> None:
         super().__init__()
-        self.needs = (Output("affinity", "cross", layer=layer), Mask(layer))
+        self.needs = (Output("affinity", affinity, layer=layer), Mask(layer))
 
     def forward(self, affinity: Tensor, mask: Tensor) -> Tensor:
         affinity, mask = affinity.flatten(3), mask.flatten(1)[:, None, None]
         marked, other = (
-            (affinity * where.to(affinity.dtype)).amax(dim=-1).float().clamp(0, 1)
+            widen((affinity * where.to(affinity.dtype)).amax(dim=-1)).clamp(0, 1)
             for where in (mask >= 0.5, mask < 0.2)
         )
         return torch.stack([marked, other, torch.sigmoid((marked - other) * 8)], dim=1)

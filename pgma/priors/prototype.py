@@ -25,4 +25,4 @@ class PrototypePrior(Prior):
     def forward(self, vectors: Tensor, prototype: Tensor) -> Tensor:
         prototype = F.normalize(prototype, dim=-1).to(vectors.dtype)
         cosine = einsum(vectors, prototype, "b h w c, b c -> b h w")[:, None]
-        return maps.minmax(cosine) if self.minmax else cosine.float().clamp(0, 1)
+        return maps.minmax(cosine) if self.minmax else maps.widen(cosine).clamp(0, 1)

@@ -6,7 +6,7 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from pgma.maps import unit_vectors
+from pgma.maps import unit_vectors, widen
 from pgma.needs import Mask, Query, Step, Support
 from pgma.priors.base import Prior
 from pgma.registry import PRIORS
@@ -40,7 +40,7 @@ class RidgePrior(Prior):
     def vectors(self, *features: Tensor) -> Tensor:
         """The layers, which share one grid, side by side: (..., h, w, C)."""
         each = [unit_vectors(one) if self.unit else one.movedim(-3, -1) for one in features]
-        return torch.cat(each, dim=-1).float()
+        return widen(torch.cat(each, dim=-1))
 
     def fit(self, vectors: Tensor, mask: Tensor) -> Tensor:
         """The weights, then the intercept: (B, C + 1)."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pgma.maps import EPSILON, mean_over_shots, resize, unit_vectors
+from pgma.maps import EPSILON, mean_over_shots, resize, unit_vectors, widen
 from pgma.needs import Mask, Support
 from pgma.priors.base import Prior
 from pgma.registry import PRIORS
@@ -31,7 +31,7 @@ class ShapePrior(Prior):
 
         edge = torch.cat([cells[..., 0, :], cells[..., -1, :], cells[..., 0], cells[..., -1]], -1)
         around = torch.max_pool2d(cells, 5, 1, 2) - torch.max_pool2d(cells, 3, 1, 1)
-        vectors = unit_vectors(support).float()
+        vectors = widen(unit_vectors(support))
         inner, outer = ((vectors * where[..., None]).sum(dim=(2, 3)) for where in (cells, around))
         likeness = torch.cosine_similarity(inner, outer, dim=-1, eps=1e-4)
         size = cells.mean(dim=(2, 3)).sqrt()

@@ -5,12 +5,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pgma.maps import masked_mean, minmax
-from pgma.needs import Mask, Step
+from pgma.needs import EachExample, Mask, Step
 from pgma.priors.base import Prior
 from pgma.priors.ridge import RidgePrior
-from pgma.priors.smoothing import smooth_query, smooth_support
+from pgma.priors.smoothing import smoothed
 from pgma.priors.vocabulary import word_cosines
-from pgma.registry import PRIORS
+from pgma.registry import PRIORS, Spec
 
 
 def _unit(vectors: Tensor) -> Tensor:
@@ -31,12 +31,21 @@ class SharedMeaningPrior(Prior):
 
     width = 3
 
-    def __init__(self, *, layer: str, features: str = "text.values", penalty: float = 2e-3) -> None:
+    def __init__(
+        self,
+        *,
+        layer: str,
+        features: str = "text.values",
+        affinity: Spec = "self",
+        unit: Spec | None = None,
+        penalty: float = 2e-3,
+    ) -> None:
         super().__init__()
         self.ridge = RidgePrior(layers=[layer], penalty=penalty)
-        support = smooth_support(features, layer)
+        query = smoothed(features, layer, affinity, unit)
+        support = EachExample(query)
         self.needs = (
-            Step(_unit, smooth_query(features, layer)),
+            Step(_unit, query),
             Step(self.ridge.fit, Step(_unit, support), Mask(layer)),
             Step(_prototype, support, Mask(layer)),
         )

@@ -5,11 +5,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pgma.maps import masked_mean
-from pgma.needs import Mask, Step, Text, Words
+from pgma.needs import EachExample, Mask, Step, Text, Words
 from pgma.priors.base import Prior
-from pgma.priors.smoothing import smooth_query, smooth_support
+from pgma.priors.smoothing import smoothed
 from pgma.priors.vocabulary import CLIP_LOGIT_SCALE, VOCABULARY, with_rivals, word_cosines
-from pgma.registry import PRIORS
+from pgma.registry import PRIORS, Spec
 
 # A word seen in fewer positions than this says little about where it belongs.
 DOUBT = 2.0
@@ -33,11 +33,19 @@ class SharedWordsPrior(Prior):
 
     width = 3
 
-    def __init__(self, *, layer: str, features: str = "text.values") -> None:
+    def __init__(
+        self,
+        *,
+        layer: str,
+        features: str = "text.values",
+        affinity: Spec = "self",
+        unit: Spec | None = None,
+    ) -> None:
         super().__init__()
         classes = Step(with_rivals, Text(), Words(VOCABULARY))
-        described = Step(self.describe, smooth_support(features, layer), Mask(layer), classes)
-        cosines = Step(word_cosines, smooth_query(features, layer), classes)
+        query = smoothed(features, layer, affinity, unit)
+        described = Step(self.describe, EachExample(query), Mask(layer), classes)
+        cosines = Step(word_cosines, query, classes)
         self.needs = (cosines, described, classes)
 
     def describe(self, vectors: Tensor, mask: Tensor, classes: Tensor) -> Tensor:

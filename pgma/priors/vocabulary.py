@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from pgma.maps import widen
+
 _BACKGROUNDS = """
 sky, cloud, sea, river, lake, sand, snow, grass, field, soil, rock, mountain, forest, tree, bush,
 leaves, road, pavement, gravel, railway track, runway, platform, bridge, fence, railing, building,
@@ -36,7 +38,7 @@ def word_cosines(vectors: Tensor, classes: Tensor) -> Tensor:
     """Cosines of (B, ..., C) unit vectors with (B, N, C) embeddings: (B, ..., N)."""
     # CLIP's cosines differ in the second decimal, which 16 bits would round away.
     with torch.autocast(vectors.device.type, enabled=False):
-        return (vectors.float().flatten(1, -2) @ classes.mT).unflatten(1, vectors.shape[1:-1])
+        return (widen(vectors).flatten(1, -2) @ classes.mT).unflatten(1, vectors.shape[1:-1])
 
 
 def target_probability(cosines: Tensor) -> Tensor:

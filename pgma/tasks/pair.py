@@ -17,13 +17,13 @@ class Pair:
     assemble unit for this pair.
     """
 
-    prior: "Part | Pair"
+    prior: Part | Pair
     affinity: Part | None
     unit: Part | None
 
     def __init__(
         self,
-        prior: "Spec | Part | Pair",
+        prior: Spec | Part | Pair,
         affinity: Spec | Part | None = None,
         unit: Spec | Part | None = None,
     ) -> None:
@@ -51,7 +51,7 @@ class Pair:
             )
 
     @classmethod
-    def of(cls, pair: "PairLike") -> "Pair":
+    def of(cls, pair: PairLike) -> Pair:
         """A pair from itself, its arguments as a tuple, a lone prior, or `to_data`'s output."""
         if isinstance(pair, Pair):
             return pair
@@ -65,6 +65,16 @@ class Pair:
         prior = self.prior.to_data() if isinstance(self.prior, Pair) else self.prior.spec
         return [prior, *(part.spec for part in (self.affinity, self.unit) if part)]
 
+    def parts(self) -> list[Part]:
+        """Its components, and those of any pair that it carries on."""
+        own = self.prior.parts() if isinstance(self.prior, Pair) else [self.prior]
+        return [*own, *filter(None, (self.affinity, self.unit))]
+
+    def names_layer(self, layer: str) -> bool:
+        """Whether one of its components has this layer in its options."""
+        values = [value for part in self.parts() for value in part.options.values()]
+        return any(layer in (value if isinstance(value, list) else [value]) for value in values)
+
     def __str__(self) -> str:
         prior = f"[{self.prior}]" if isinstance(self.prior, Pair) else str(self.prior)
         through = f" x {self.affinity}" if self.affinity else ""
@@ -74,4 +84,4 @@ class Pair:
         return f"<Pair {self}>"
 
 
-PairLike = Pair | Spec | tuple[Any, ...] | list[Any]
+type PairLike = Pair | Spec | tuple[Any, ...] | list[Any]

@@ -3,6 +3,14 @@
 from pgma.tasks.pair import PairLike
 from pgma.tasks.task import Task
 
+
+class Preset(Task):
+    """Given to a model, a preset means that model's own task of its name, in `model.tasks`.
+
+    The pairs that it lists itself are the plainest for the job, to compose new tasks from.
+    """
+
+
 _TEXT: list[PairLike] = ["text", ("text", "self")]
 _EXAMPLES: list[PairLike] = [
     "visual",
@@ -10,10 +18,10 @@ _EXAMPLES: list[PairLike] = [
     ("mask", "cross"),
     ("support_text", "cross"),
 ]
-_FAR_FROM_HOME: list[PairLike] = ["ridge", ("ridge", "self")]
 
-ZSS = Task("zss", _TEXT, examples="none", exact=False).register()
-FSS = Task("fss", [*_TEXT, *_EXAMPLES], exact=False).register()
-BBOX = Task("bbox", FSS.pairs, examples="box", exact=False).register()
-COSEG = Task("coseg", FSS.pairs, examples="image", exact=False).register()
-CROSS_DOMAIN = Task("cross_domain", [*FSS.pairs, *_FAR_FROM_HOME], exact=False).register()
+ZSS = Preset("zss", _TEXT, examples="none").register()
+FSS = Preset("fss", [*_TEXT, *_EXAMPLES]).register()
+BBOX = Preset("bbox", FSS.pairs, examples="box").register()
+COSEG = Preset("coseg", FSS.pairs, examples="image").register()
+CROSS_DOMAIN = Preset("cross_domain", [*FSS.pairs, "ridge", ("ridge", "self")]).register()
+PRESETS = {task.name: task for task in (FSS, ZSS, BBOX, COSEG, CROSS_DOMAIN)}

@@ -3,6 +3,7 @@
 import io
 import os
 import textwrap
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +13,10 @@ from pgma.data.labelled import LabelledSet
 from pgma.data.sources import as_labelled
 from pgma.engine.evaluation import evaluate
 from pgma.errors import PgmaError
-from pgma.models import FeatureCache, Model
-from pgma.predict.prompting import NothingToGoOnError
-from pgma.tasks import Task
+from pgma.models import Model
+from pgma.models.model import NothingToGoOnError
+from pgma.predict import FeatureCache
+from pgma.tasks import Pair, PairLike, Task
 
 
 @dataclass(frozen=True)
@@ -50,21 +52,19 @@ def ablate(
     data: LabelledSet | str | os.PathLike[str],
     *,
     task: Task | str = "fss",
+    pairs: Iterable[PairLike] | None = None,
     cache: FeatureCache | None = None,
     **options: Any,
 ) -> Ablation:
-    """Score a model without each of its pairs, on the same episodes. `options` go to `evaluate`.
+    """Score a model without each of a task's pairs, or of `pairs`, on the same episodes.
 
-    A pair that the task cannot do without is left out of the table.
+    `options` go to `evaluate`. A pair that the task cannot do without is left out of the table.
     """
-    data, task, cache = as_labelled(data, "val"), Task.of(task), cache or FeatureCache()
-    whole = Task(
-        task.name, task.pairs if task.exact else model.recipe.pairs, examples=task.examples
-    )
+    data, whole, cache = as_labelled(data, "val"), model.task_for(task), cache or FeatureCache()
     if len(whole) < 2:
         raise PgmaError(f"{model.name} has one pair: there is nothing to compare it with.")
     miou, without = evaluate(model, data, task=whole, cache=cache, **options).miou, {}
-    for pair in whole:
+    for pair in whole if pairs is None else map(Pair.of, pairs):
         try:
             without[str(pair)] = evaluate(
                 model, data, task=whole.drop(pair), cache=cache, **options

@@ -15,8 +15,8 @@ from PIL import Image
 from pgma.data.drawing import overlay, palette_image
 from pgma.data.pictures import Picture
 from pgma.errors import PgmaError
-from pgma.models import FeatureCache, Model
-from pgma.predict import Example, Target
+from pgma.models import Model
+from pgma.predict import Example, FeatureCache, Target
 
 MAX_PHOTOS = 200
 

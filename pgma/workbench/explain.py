@@ -3,10 +3,9 @@
 import io
 import math
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-import torch
 from PIL import Image
 from torch import Tensor
 
@@ -14,9 +13,10 @@ from pgma.data.drawing import encode_image
 from pgma.data.images import ImageLike
 from pgma.data.pictures import Picture
 from pgma.errors import unknown_name
-from pgma.models.plan import Node
+from pgma.models.plan import behind
 from pgma.predict import Result, Segmenter
-from pgma.predict.prompting import to_prompt
+from pgma.predict.encoder import Encoder
+from pgma.predict.prompting import predicting, to_prompt
 from pgma.priors import Prior
 
 COLUMNS, EXAMPLES_SHOWN = 6, 3
@@ -73,13 +73,6 @@ class Explanation:
         return encode_image(self.draw())
 
 
-def _behind(nodes: Iterable[Node]) -> Iterator[Node]:
-    for node in nodes:
-        yield from _behind(node.inputs)
-        yield node
-
-
-@torch.no_grad()
 def explain(
     segmenter: Segmenter, image: ImageLike | Picture, target: str | None = None
 ) -> Explanation:
@@ -88,14 +81,19 @@ def explain(
         raise unknown_name("target", target, segmenter.names)
     index = segmenter.names.index(target) if target else 0
     model, plan, picture = segmenter.model, segmenter.encodings[index].plan, Picture.of(image)
-    prompt = to_prompt(segmenter.targets[index], segmenter.task)
-    values = {**model.prompt_inputs(plan, [prompt]), **model.query_inputs([plan], [picture])}
-    computed = zip(model.channels, model.compute(plan.channels, values), strict=True)
+    prompt = to_prompt(segmenter.targets[index], model.task_for(segmenter.task))
+    with predicting(model):
+        encoder = Encoder(model)
+        values = {
+            **encoder.prompt_inputs(plan, [prompt]),
+            **encoder.query_inputs([plan], [picture]),
+        }
+        computed = zip(model.channels, model.compute(plan.channels, values), strict=True)
     channels = {each.name: maps[0].float().cpu() for each, maps in computed if maps is not None}
     # A prior that is a channel as it stands is drawn once, as that.
     priors = {
-        model.graph.titles[node.function]: values[node][0].float().cpu()
-        for node in _behind(filter(None, plan.channels))
+        model.graph.parts.titles[node.function]: values[node][0].float().cpu()
+        for node in behind(filter(None, plan.channels))
         if isinstance(node.function, Prior) and node not in plan.channels
     }
     examples = [(shot.picture, shot.marks) for shot in prompt.shots]

@@ -1,0 +1,4 @@
+_base_ = ["_base_/runtime.py", "_base_/pgma_net.py", "_base_/pascal5i.py"]
+
+train_dataloader = dict(batch_size=6, collate_fn=dict(sizes=[384]))
+work_dir = "runs/pgma_rn50_pascal_fold0"

@@ -1,0 +1,5 @@
+_base_ = "pgma_rn50_pascal_fold0.py"
+
+train_dataloader = dict(dataset=dict(data=dict(fold=1)))
+val_dataloader = dict(dataset=dict(data=dict(fold=1)))
+work_dir = "runs/pgma_rn50_pascal_fold1"

@@ -1,0 +1,65 @@
+"""Running encoded targets on pictures: whole, and then tile by tile."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pgma.data.pictures import Box, Picture
+from pgma.decoders import Decoded
+from pgma.hardware import Batcher
+from pgma.models.plan import Plan, query_side
+from pgma.predict.encoder import Encoder
+from pgma.predict.prompting import Encoding, predicting
+from pgma.predict.zoom import Mosaic, gated, most_zoom, tiles
+
+
+def run_prompts(
+    encoder: Encoder, pictures: Sequence[Picture], prompts: Sequence[tuple[Plan, list[Tensor]]]
+) -> list[Decoded]:
+    """Each prompt on a batch. What depends on the images alone is computed once."""
+    outputs = []
+    with predicting(encoder.model):
+        shared = encoder.query_inputs([plan for plan, _ in prompts], pictures)
+        for plan, encoded in prompts:
+            values = dict(shared)
+            for node, value in zip(plan.prompt_nodes, encoded, strict=True):
+                values[node] = value.expand(len(pictures), *value.shape[1:])
+            outputs.append(encoder.model.run(plan, values, shared=len(prompts) > 1))
+            shared = query_side(values)
+    return [Decoded(*(x.to("cpu", torch.float32) for x in each)) for each in outputs]
+
+
+def look_closer(
+    encoder: Encoder,
+    batcher: Batcher,
+    picture: Picture,
+    encodings: Sequence[Encoding],
+    zoom: int | None,
+    logits: list[Tensor],
+    presences: list[float],
+) -> None:
+    """Update the entries of the targets that zoom. Those at one zoom share its tiles."""
+    groups = defaultdict(list)
+    for index, encoding in enumerate(encodings):
+        if (own := zoom or min(encoding.zoom, most_zoom(picture.size))) > 1:
+            groups[own].append(index)
+    for own, members in groups.items():
+        boxes = tiles(picture.size, own)
+        mosaics = [Mosaic(picture.size, boxes[0], logits[i].shape[-1]) for i in members]
+        prompts = [(encodings[i].plan, encodings[i].close) for i in members]
+
+        def on_tiles(
+            batch: Sequence[Box], prompts: list[tuple[Plan, list[Tensor]]] = prompts
+        ) -> list[Decoded]:
+            return run_prompts(encoder, [picture.crop(box) for box in batch], prompts)
+
+        for batch, outputs in batcher.run(boxes, on_tiles):
+            for index, mosaic, decoded in zip(members, mosaics, outputs, strict=True):
+                for box, tile, presence in zip(batch, *decoded, strict=True):
+                    mosaic.add(gated(tile, float(presence)), box)
+                    presences[index] = max(presences[index], float(presence))
+        for index, mosaic in zip(members, mosaics, strict=True):
+            logits[index] = mosaic.merged(logits[index], own)
+    picture.release()
