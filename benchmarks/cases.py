@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Callable
 from functools import cached_property, partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -133,12 +134,12 @@ class Cases:
         return _once(lambda: pgma.evaluate(self.model, labels, **options), images)
 
     def exported(self) -> Cost | None:
+        if self.model.device.type != "cpu" or not find_spec("onnxruntime"):
+            return None
         import onnxruntime
 
         from pgma.export import export
 
-        if self.model.device.type != "cpu":
-            return None
         model, file = get_model(self.name, "cpu", "fp32"), self.scratch / "model.onnx"
         target = pgma.Target("cat", [example(PHOTOS[CAT])], self.text)
         export(model.prompt(target), file, built_in=True)

@@ -147,6 +147,16 @@ def test_each_image_passes_each_backbone_once(passes):
     assert passes == {"DinoV2": 5, "ClipVit": 5, "Pixels": 5}
 
 
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_cache_on_disk_spares_a_later_run_every_pass(precision, passes, tmp_path):
+    model = tiny.model("base", precision)
+    first, later = (
+        model.prompt(red(2), cache=pgma.FeatureCache(tmp_path))(QUERY).probabilities for _ in "ab"
+    )
+    assert passes == {"DinoV2": 3, "ClipVit": 3, "Pixels": 3}
+    assert np.array_equal(first, later)
+
+
 def test_priors_that_share_an_affinity_share_one_product(monkeypatch):
     widths, carry = [], GAU.carry
     monkeypatch.setattr(GAU, "carry", lambda s, w, p: widths.append(p.shape[2]) or carry(s, w, p))

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -60,8 +61,9 @@ def test_a_cut_run_goes_on_with_its_weights_optimiser_and_history(folder, done, 
     recipe, old = pgma.load(run).recipe, read_checkpoint(run / "checkpoint.safetensors")["history"]
 
     def resume(*hooks, name=recipe.name, **changes):
-        untrained = pgma.Model(pgma.models.Recipe(**recipe.to_data() | {"name": name}))
-        return pgma.train(untrained, hues, run, hooks=hooks, **settings | changes)
+        untrained = pgma.Model(replace(recipe, name=name, inheriting=()))
+        assert pgma.train(untrained, hues, run, hooks=hooks, **settings | changes) is untrained
+        return untrained
 
     for changes, message in [({"seed": 1}, "another seed"), ({"name": "other"}, "another model")]:
         with pytest.raises(pgma.PgmaError, match=message):

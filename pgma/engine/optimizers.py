@@ -29,18 +29,22 @@ class MuonAdamW(torch.optim.AdamW):
     """
 
     def __init__(self, params: Iterable[Any], lr: float = 1e-3, weight_decay: float = 0.01) -> None:
-        # A loss scaler leaves it to a fused optimiser to unscale, and to skip an overflowed step.
-        super().__init__(params, lr, (0.9, 0.98), weight_decay=weight_decay, foreach=True)
+        super().__init__(params, lr, (0.9, 0.98), weight_decay=weight_decay, fused=True)
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
+        # A loss scaler leaves it to a fused optimiser to skip an overflowed step, and to unscale.
+        if getattr(self, "found_inf", False):
+            return
+        scale = getattr(self, "grad_scale", None)
         for group in self.param_groups:
             for weight in group["params"]:
                 if weight.grad is None or weight.ndim < 2 or min(weight.flatten(1).shape) < 8:
                     continue
                 momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-                momentum.lerp_(weight.grad, 0.07)
-                update = _orthogonalise(weight.grad.lerp(momentum, 0.93).flatten(1))
+                grad = weight.grad if scale is None else weight.grad / scale
+                momentum.lerp_(grad, 0.07)
+                update = _orthogonalise(grad.lerp(momentum, 0.93).flatten(1))
                 # Scaled to the size of an Adam step, so that one rate serves both.
                 size = 0.2 * max(update.shape) ** 0.5
                 weight.mul_(1 - group["lr"] * group["weight_decay"])

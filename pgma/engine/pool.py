@@ -3,7 +3,9 @@
 import hashlib
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +13,7 @@ from torch import Tensor
 import pgma
 from pgma.data.datasets import Drawn
 from pgma.data.episodes import seeded
+from pgma.data.labelled import Sample
 from pgma.engine.batches import LoadedEpisode, Offer
 from pgma.engine.channel_drop import ChannelDrop, Choice
 from pgma.files import digest
@@ -26,6 +29,17 @@ from pgma.tasks import Inputs, Kind
 
 type Row = dict[Node | None, Tensor]
 """An episode's frozen values, and its truth under None."""
+
+
+@dataclass(frozen=True)
+class _Unread:
+    """Stands in for a sample's picture, whose file is then read only if the cache lacks it."""
+
+    sample: Sample
+    key: str
+
+    def pixels(self, side: int) -> Tensor:
+        return self.sample.picture().pixels(side)
 
 
 class Pool:
@@ -47,6 +61,8 @@ class Pool:
         self._files: dict[int, dict[str, dict[str, Node | None]]] = {}
         self._last_query: tuple[str, Values] = ("", {})
         self._grid: Sequence[int] = ()
+        self._pictures: dict[Sample, Any] = {}
+        self._dtype = torch.promote_types(self.model.compute_dtype, torch.float32)
 
     def close(self) -> None:
         """Remove what no other run can use."""
@@ -59,6 +75,11 @@ class Pool:
         if index not in self._files:
             loaded = LoadedEpisode.of(self.episodes[index].load())
             self._files[index] = self._name_files(loaded, self.choices[index])
+            episode = self.episodes[index].episode
+            shown = zip(
+                (episode.query, *episode.supports), (loaded.query, *loaded.support), strict=True
+            )
+            self._pictures |= {sample: _Unread(sample, picture.key) for sample, picture in shown}
         row: Row = {}
         found: Row = {}
         for file, nodes in self._files[index].items():
@@ -79,13 +100,12 @@ class Pool:
             (Support, [sample for each in episodes for sample in each.supports]),
         ):
             if wanted := {x.leaf.layer: x for x in frontier if isinstance(x.leaf, side)}:
-                for layer, x in self.encoder([each.picture() for each in samples], wanted).items():
+                for layer, x in self.encoder([self._pictures[x] for x in samples], wanted).items():
                     values[wanted[layer]] = x if side is Query else x.unflatten(0, (len(rows), -1))
         return values, self._stack(rows, None)
 
     def _stack(self, rows: Sequence[Row], node: Node | None) -> Tensor:
-        stacked = torch.stack([row[node] for row in rows]).to(self.model.device)
-        return _cast(stacked, torch.promote_types(self.model.compute_dtype, torch.float32))
+        return _cast(torch.stack([row[node] for row in rows]).to(self.model.device), self._dtype)
 
     def _inputs(self, loaded: LoadedEpisode, choice: Choice) -> Values:
         query = self.encoder.query_inputs([choice.plan], [loaded.query])

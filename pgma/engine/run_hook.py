@@ -18,14 +18,15 @@ from pgma.errors import PgmaError
 from pgma.models.weights import is_untrained, learnt_weights
 from pgma.storage.archive import under
 from pgma.storage.checkpoints import read_checkpoint, write_checkpoint
-from pgma.storage.models import load_model, model_header, read_model, write_model
+from pgma.storage.models import model_header, read_model, read_recipe, write_model
 from pgma.storage.runs import RunFolder
 
 CHECKPOINT_SECONDS = 60
 
-CheckpointLoader.register_scheme(
-    r".*\.safetensors$", lambda path, map_location: read_checkpoint(path), force=True
-)
+
+@CheckpointLoader.register_scheme(r".*\.safetensors$", force=True)
+def load_from_safetensors(path: str, map_location: Any) -> dict[str, Any]:
+    return read_checkpoint(path)
 
 
 @HOOKS.register_module()
@@ -62,7 +63,7 @@ class RunHook(Hook):
             train, _settings(runner.cfg.to_dict()) | {"seed": runner.seed}
         )
         claim(folder, model, self.record, train, val, runner.seed)
-        if load_model(folder.start).recipe.to_data() != model.recipe.to_data():
+        if read_recipe(folder.start)[0].to_data() != model.recipe.to_data():
             raise PgmaError(
                 f"{model.name} has changed since this run began: give the Learner the model "
                 f"{folder.start} to resume it."

@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, IterableDataset
 
 from pgma import processes
 from pgma.data import splits
@@ -22,11 +22,12 @@ from pgma.engine.progress_hook import ProgressHook
 from pgma.engine.run_hook import RunHook
 from pgma.engine.runner import make_runner
 from pgma.engine.settings import DRAWING, Settings, check_used
+from pgma.errors import PgmaError
 from pgma.models import Model
 from pgma.models.weights import is_untrained
 from pgma.progress import progress_bar
 from pgma.registry import split_spec
-from pgma.storage.models import load_model
+from pgma.storage.models import load_model, read_model, read_recipe
 from pgma.storage.runs import RunFolder
 from pgma.tasks import Kind
 
@@ -74,6 +75,8 @@ def train(
         print(f"{model.name} has no pair for {left_out}, which is not trained.", file=sys.stderr)
     dataset: Dataset[Any]
     held: Dataset[Any] | None
+    if isinstance(data, IterableDataset):
+        raise PgmaError("A run resumes by index: give a Dataset with __len__ and __getitem__.")
     if isinstance(data, Dataset):
         dataset, held, scored_on = data, None, ""
     else:
@@ -93,6 +96,11 @@ def train(
     folder.check_free()
     claim(folder, model, record, dataset, held, chosen.seed)
     if (start := _as_begun(model, folder)) is not model:
+        if progress:
+            print(
+                f"This run goes on with the design of {model.name} that it began with.",
+                file=sys.stderr,
+            )
         learner = Learner(start, _losses(loss, chosen), chosen.tasks, cache)
 
     run, bar = RunHook(folder, record), progress_bar(progress)
@@ -182,11 +190,12 @@ def _losses(loss: Any, settings: Settings) -> list[Any]:
 
 def _as_begun(model: Model, folder: RunFolder) -> Model:
     """The model to train: `model` with the run's starting weights, or one of the run's design."""
-    start = load_model(folder.start)
-    if start.recipe.to_data() == model.recipe.to_data():
-        model.load_state_dict(start.state_dict())
-        model.trained_on = start.trained_on
+    recipe, weights = read_recipe(folder.start)
+    if recipe.to_data() == model.recipe.to_data():
+        model.load_state_dict(weights)
+        model.trained_on = read_model(folder.start)[0]["trained_on"]
         return model
+    start = load_model(folder.start)
     for role, backbone in model.backbones.items():
         if backbone.has_net and role in start.backbones:
             start.backbones[role].requires_grad_(

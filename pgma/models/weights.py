@@ -77,7 +77,7 @@ def extend(model: Any, pairs: Sequence[PairLike], backbones: Mapping[str, Spec])
             backbone.frozen()
         larger.backbones[role] = copy.deepcopy(backbone)
     for role, layers in larger.backbones.read.items():
-        for layer in sorted(layers - model.backbones.read[role]):
+        for layer in sorted(layers - model.backbones.read.get(role, set())):
             larger.backbones[role].layer(layer)
 
     for mixer in larger.modules():

@@ -7,6 +7,7 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
+from pgma import __version__
 from pgma.data.pictures import Picture
 from pgma.files import digest
 from pgma.hardware import Batcher, batch_size
@@ -92,9 +93,10 @@ class Encoder:
             for index, picture in enumerate(batch):
                 own = {name: rearrange(x[index], "c h w -> h w c") for name, x in maps.items()}
                 found[picture.key] = self.cache.put(filed_as, picture.key, own)
-        stacked = {name: stack([found[each.key][name] for each in pictures]) for name in names}
-        dtype = backbone.frozen().dtype
-        return {n: x.to(backbone.device, dtype).permute(0, 3, 1, 2) for n, x in stacked.items()}
+        # A cache on disk gives fp16, which an autocast to bf16 refuses to stack.
+        to = (backbone.device, backbone.frozen().dtype)
+        stacked = {n: stack([found[each.key][n].to(*to) for each in pictures]) for n in names}
+        return {name: each.permute(0, 3, 1, 2) for name, each in stacked.items()}
 
     def _run(self, role: str, names: list[str], pictures: Sequence[Picture]) -> Features:
         backbone = self.model.backbones[role]
@@ -107,7 +109,8 @@ class Encoder:
         """A name for all that decides a backbone's features."""
         backbone = self.model.backbones[role]
         identity: list[object] = [split_spec(self.model.recipe.backbones[role])]
-        identity.append(backbone.frozen().dtype)
+        # A release may decode the same file to other pixels.
+        identity += [backbone.frozen().dtype, __version__]
         if backbone.has_net:
             # Sums tell fine-tuned weights apart, far sooner than a digest of them would.
             sums = [x.sum(dtype=torch.float32) for x in backbone.state_dict().values()]

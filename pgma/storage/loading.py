@@ -24,7 +24,7 @@ def load(
     """A model that is ready to use: `base`, `fast`, `free`, a saved file or a training run."""
     path = Path(name).expanduser()
     if isinstance(name, str) and name in RECIPES:
-        path = SHIPPED / f"{name}.safetensors"
+        path = shipped_file(name)
         if name == "free":
             return build(name, device, precision)
         if name not in READY:
@@ -35,6 +35,10 @@ def load(
         raise unknown_name("model", str(name), RECIPES)
     read = _from_mmengine if path.suffix == ".pth" and path.is_file() else load_model
     return read(path).place(device, precision)
+
+
+def shipped_file(name: str) -> Path:
+    return SHIPPED / f"{name}.safetensors"
 
 
 def _from_mmengine(path: Path) -> Model:

@@ -1,6 +1,5 @@
 """From each released format to today's. Format 1 is that of pgma 0.1."""
 
-import copy
 from collections.abc import Iterable
 from typing import Any
 
@@ -85,7 +84,7 @@ def run(
         adopted.add("set of labels")
     start = given
     if saved is not None:
-        start = copy.deepcopy(saved)
+        start = saved
         start.trained_on = saved.trained_on[:-1]
     both_shipped = len(start.trained_on) == len(given.trained_on) == 1 and given.name in (
         "base",
@@ -93,4 +92,11 @@ def run(
     )
     if start.name == given.name and (both_shipped or start.trained_on == given.trained_on):
         adopted.add("model")
+    if _design(start) == _design(given):
+        start = given
     return wanted | {key: value for key, value in held.items() if key not in adopted}, start
+
+
+def _design(model: Model) -> object:
+    """A model's design, whichever format it came from."""
+    return model.recipe.to_data() | {"inheriting": None, "tasks": None}, set(model.graph.parts)

@@ -52,6 +52,12 @@ def read_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, 
     return read_archive(path, "model", FORMAT_VERSION)
 
 
+def read_recipe(path: str | os.PathLike[str]) -> tuple[Recipe, dict[str, Tensor]]:
+    """A saved model's recipe and weights, without the cost of building it."""
+    header, weights = read_model(path)
+    return Recipe(**migrations.recipe(header)), weights
+
+
 def load_model(path: str | os.PathLike[str]) -> Model:
     return rebuild_model(*read_model(path), path)
 

@@ -7,7 +7,8 @@ import torch
 from pgma.files import digest
 from pgma.models import RECIPES, Model
 from pgma.models.weights import checksum, learnt_weights, still_as_drawn
-from pgma.storage.loading import READY, load
+from pgma.storage.loading import READY, shipped_file
+from pgma.storage.models import read_recipe
 
 
 def origin(model: Model) -> str:
@@ -17,10 +18,13 @@ def origin(model: Model) -> str:
 
 def differences(model: Model) -> tuple[Any, dict[str, str]]:
     """What a user changed in the recipe, and the weights that are not pgma's or newly drawn."""
-    recipe, weights, drawn = RECIPES.get(model.name), {}, still_as_drawn(model)
-    if model.trained_on and model.name in READY:
-        shipped = load(model.name, "cpu")
-        recipe, weights = shipped.recipe, shipped.state_dict()
+    recipe, weights, drawn = (
+        RECIPES.get(model.name),
+        dict[str, torch.Tensor](),
+        still_as_drawn(model),
+    )
+    if model.trained_on and model.name in READY and shipped_file(model.name).exists():
+        recipe, weights = read_recipe(shipped_file(model.name))
     changed = {
         name: checksum(own)
         for name, own in learnt_weights(model).items()
