@@ -1,6 +1,7 @@
 """What a user shows and names."""
 
 import hashlib
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import EllipsisType
@@ -107,7 +108,8 @@ class Target:
     """One thing to find.
 
     `name` labels the output, and is the text prompt unless `text` gives other words, or None
-    for no text.
+    for no text. Negative examples count only beside one that shows the target: with no such
+    example they are left out, with a warning, and the text decides alone.
     """
 
     name: str | None
@@ -136,7 +138,10 @@ class Target:
         if self.text is None and not examples:
             raise PgmaError(f"{shown} has nothing to go on: give it a name, or an example.")
         if examples and all(example.negative for example in examples):
-            raise PgmaError(f"{shown} has only empty masks: add an example that shows it.")
+            if self.text is None:
+                raise PgmaError(f"{shown} has only empty masks: add an example that shows it.")
+            warnings.warn(f"{shown} has only empty masks, so its name decides alone.", stacklevel=2)
+            object.__setattr__(self, "examples", ())
 
 
 def targets_of(data: LabelledSet, shots: int = 50) -> list[Target]:
