@@ -57,7 +57,7 @@ def unpack_labels(packed: str, size: tuple[int, int]) -> NDArray[np.uint8]:
 
 @dataclass
 class Record:
-    """One image's result and its files or, with no `source`, one file of the whole folder."""
+    """One image's result and its files or, with no `source`, a file or fact of the whole folder."""
 
     name: str
     source: str = ""
@@ -132,7 +132,7 @@ class Records:
     def _path(self, name: str) -> Path:
         return self.folder / f"{content_hash(os.fsencode(name))}.json"
 
-    def _load(self, path: Path) -> Record | None:
+    def load(self, path: Path) -> Record | None:
         """The record in a file, or None for what a file manager or a power cut left there."""
         try:
             content = json.loads(path.read_bytes())
@@ -148,14 +148,17 @@ class Records:
         raise PgmaError(f"{self.out} was written by a newer pgma: upgrade pgma.")
 
     def get(self, name: str) -> Record | None:
-        return self._load(self._path(name))
+        return self.load(self._path(name))
 
     def of_file(self, file: str) -> Record | None:
         """The record of a file of the whole folder."""
         return self.get(f"/{file}")
 
+    def paths(self) -> list[Path]:
+        return sorted(self.folder.glob("*.json"))
+
     def _all(self) -> Iterator[Record]:
-        return filter(None, map(self._load, sorted(self.folder.glob("*.json"))))
+        return filter(None, map(self.load, self.paths()))
 
     def __iter__(self) -> Iterator[Record]:
         """Each image's record."""

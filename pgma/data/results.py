@@ -44,6 +44,28 @@ class ResultSample(Sample):
         return self.drawn_boxes.get(name, (None, False))[0]
 
 
+def record_sample(photo: Path, record: Record) -> ResultSample:
+    """A record's own labels, without unpacking them."""
+    held = frozenset(x for x, area in zip(record.names, record.facts["areas"], strict=True) if area)
+    return ResultSample(
+        photo,
+        held,
+        record.labels,
+        record.size,
+        {name: [index] for index, name in enumerate(record.names, start=1)},
+        [VOID],
+        record.facts.get("boxes", {}),
+        negative=not held,
+        page=record.page,
+        bands=tuple(record.bands) if record.bands else None,
+    )
+
+
+def is_placeholder(name: str) -> bool:
+    """Whether pgma made this name up for a target that had none."""
+    return bool(re.fullmatch(r"target \d+", name))
+
+
 def is_results(path: Path) -> bool:
     """Whether pgma has written results to this folder. The user's own labels may be there too."""
     return any(Records(path))
@@ -102,7 +124,7 @@ def read_results(
         path.resolve().name,
         tuple(sorted(samples, key=lambda sample: (sample.image, sample.page))),
         tuple(legend.classes),
-        texts={name: None for name in legend.classes if re.fullmatch(r"target \d+", name)},
+        texts={name: None for name in legend.classes if is_placeholder(name)},
         notes=(*notes, *flaws),
     )
 

@@ -2,17 +2,18 @@
 
 import os
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pgma import processes
 from pgma.data.formats.folder import listing
 from pgma.data.pictures import Picture
-from pgma.data.records import RECORDS_FOLDER
+from pgma.data.records import RECORDS_FOLDER, Records
 from pgma.errors import PgmaError, unknown_name
 from pgma.files import PARTIAL_SUFFIX
 from pgma.labelling.finding import find_photos
+from pgma.labelling.kept_prompt import KeptPrompt
 from pgma.labelling.naming import Photo, name_photos
 from pgma.labelling.output_folder import OutputFolder, formats_in
 from pgma.labelling.report import Listener, Report, Summary
@@ -53,9 +54,9 @@ def label_folder(
     given = [photos] if isinstance(photos, str | os.PathLike) else photos
     paths = [Path(each).expanduser() for each in given]
     report, team = Report(on_failure, on_note), Team(out / RECORDS_FOLDER)
-    folder = OutputFolder(out, formats, report)
+    folder = OutputFolder(Records(out, report.note), formats, report)
 
-    plan = team.lead(lambda: _plan(folder, paths, segmenter.names))
+    plan = team.lead(lambda: _plan(folder, paths, segmenter))
     folder.formats |= plan.formats
     job = _Job(segmenter, folder, plan, bands, progress and team.leads)
     # What is left is shared anew, since an earlier run may have done all of one process's photos.
@@ -77,6 +78,29 @@ def label_folder(
     )
 
 
+def segment_photos(
+    segmenter: Segmenter,
+    photos: Iterable[Photo],
+    open_photo: Callable[[Photo], Picture],
+    skip: Callable[[Photo, PgmaError], None],
+) -> Iterator[tuple[Photo, Result]]:
+    """Each photo with its result. One that cannot be read goes to `skip`."""
+    opened = deque[Photo]()
+
+    def pictures() -> Iterator[Picture]:
+        for photo in photos:
+            try:
+                picture = open_photo(photo)
+            except PgmaError as error:
+                skip(photo, error)
+            else:
+                opened.append(photo)
+                yield picture
+
+    for result in segmenter.map(pictures(), on_error=lambda _, x: skip(opened.popleft(), x)):
+        yield opened.popleft(), result
+
+
 @dataclass(frozen=True)
 class _Plan:
     photos: list[Photo]
@@ -84,14 +108,15 @@ class _Plan:
     formats: set[str]
 
 
-def _plan(folder: OutputFolder, paths: Sequence[Path], targets: Sequence[str]) -> _Plan:
+def _plan(folder: OutputFolder, paths: Sequence[Path], segmenter: Segmenter) -> _Plan:
     records = folder.records
     photos = name_photos(find_photos(paths, records.out, folder.report), records)
     for leftover in records.out.rglob(f".*{PARTIAL_SUFFIX}"):
         leftover.unlink()
     folder.formats |= formats_in(records)
     folder.catch_up(photos)
-    classes = folder.choose_classes(targets, photos)
+    classes = folder.choose_classes(segmenter.names, photos)
+    KeptPrompt.of(segmenter, records).save(records)
     return _Plan(
         [each for each in photos if each.name not in folder.stuck], classes, folder.formats
     )
@@ -142,38 +167,14 @@ class _Job:
         return [photo for photo, status in zip(photos, statuses, strict=True) if status == "left"]
 
     def label(self, photos: list[Photo]) -> None:
-        opened = deque[Photo]()
         with progress_bar(self.progress) as bar:
             line = bar.add_task("Segmenting", total=len(photos))
 
-            def skip(_: object, error: Exception) -> None:
-                opened.popleft()
+            def skip(_: Photo, error: PgmaError) -> None:
                 self.folder.report.fail(error)
                 bar.advance(line)
 
-            def pictures() -> Iterator[Picture]:
-                for photo in photos:
-                    try:
-                        picture = self._open(photo)
-                    except PgmaError as error:
-                        self.folder.report.fail(error)
-                        bar.advance(line)
-                    else:
-                        opened.append(photo)
-                        yield picture
-
-            for result in self.segmenter.map(pictures(), on_error=skip):
-                self._write(opened.popleft(), result)
+            for photo, result in segment_photos(self.segmenter, photos, self._open, skip):
+                outcome = self.folder.write_guess(photo, result, self.plan.classes, self.made_from)
+                self.counts[outcome] += 1
                 bar.advance(line)
-
-    def _write(self, photo: Photo, result: Result) -> None:
-        # The user may be correcting results while this runs.
-        record = self.folder.records.get(photo.name)
-        if record and not self.folder.take_edits(record):
-            return
-        if record and record.corrected:
-            self.counts["corrected"] += 1
-            return
-        with self.folder.reporting():
-            self.folder.writer.guess(photo, result, self.plan.classes, self.made_from)
-            self.counts["labelled"] += 1

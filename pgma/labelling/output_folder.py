@@ -1,10 +1,11 @@
 """An output folder as a whole, which must always agree with itself."""
 
 import errno
-from collections.abc import Callable, Collection, Iterator, Sequence
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any, TextIO
 
 from pgma.data.corrections import Corrections, stored_labels
@@ -20,6 +21,9 @@ from pgma.labelling.naming import Photo
 from pgma.labelling.report import Report
 from pgma.labelling.result_writer import ResultWriter, used_classes
 from pgma.limits import MAX_TARGETS
+from pgma.predict import Result
+
+type Track = Callable[[Sequence[Any], str], Iterable[Any]]
 
 
 def formats_in(records: Records) -> set[str]:
@@ -37,10 +41,19 @@ def formats_in(records: Records) -> set[str]:
 
 
 class OutputFolder:
-    """`formats` are those to keep up. `stuck` names the results whose edits cannot be read."""
+    """`formats` are those to keep up. `stuck` names the results whose edits cannot be read.
 
-    def __init__(self, out: Path, formats: Collection[str], report: Report) -> None:
-        self.records = Records(out, report.note)
+    `track` follows each long loop, and is told its name. A thread holds `lock` to change a result.
+    """
+
+    def __init__(
+        self,
+        records: Records,
+        formats: Collection[str],
+        report: Report,
+        track: Track = lambda items, _: items,
+    ) -> None:
+        self.records, self.track, self.lock = records, track, threading.RLock()
         self.formats, self.report = set(formats), report
         self.writer = ResultWriter(self.records, self.formats)
         self.stuck: set[str] = set()
@@ -73,12 +86,34 @@ class OutputFolder:
             self.stuck.remove(record.name)
         return record.name not in self.stuck
 
+    def write_guess(
+        self, photo: Photo, result: Result, classes: Sequence[str], made_from: str
+    ) -> str:
+        """Write a result unless the user has corrected it meanwhile, and say which it was."""
+        with self.lock, self.reporting():
+            record = self.records.get(photo.name)
+            if record and not self.take_edits(record):
+                return "failed"
+            if record and record.corrected:
+                return "corrected"
+            self.writer.guess(photo, result, classes, made_from)
+            return "labelled"
+        return "failed"
+
+    def for_each(self, stage: str, action: Callable[[Record], None]) -> None:
+        """Act on each image's record as it then stands."""
+        for path in self.track(self.records.paths(), stage):
+            with self.lock:
+                if (record := self.records.load(path)) and record.source:
+                    action(record)
+
     def catch_up(self, photos: Sequence[Photo] = ()) -> None:
         """Take in all that has happened since the last run. `photos` are about to be labelled."""
         corrections, coming = Corrections(self.records), {photo.name: photo for photo in photos}
         with self.reporting():
             corrections.read_coco()
-        for record in self.records:
+
+        def take_in(record: Record) -> None:
             photo = coming.get(record.name)
             moved = photo and photo.path != self.records.source(record)
             if self.take_edits(record, corrections):
@@ -86,6 +121,8 @@ class OutputFolder:
                     if photo and moved:
                         self.writer.move(record, photo)
                     self._review(record, corrections, in_run=photo is not None)
+
+        self.for_each("Checking the results", take_in)
         if corrections.coco and corrections.coco_is_edited:
             if self.stuck:
                 corrections.coco.edited = {}  # It is read again for their sake.
@@ -145,20 +182,24 @@ class OutputFolder:
         self.catch_up()
         classes = self._joined([classes, *dict.fromkeys(map(used_classes, self.records))])
         names, gone = [], set[str]()
-        for record in self.records:
+
+        def settle(record: Record) -> None:
             names.append(record.name)
             if not (source := self.records.source(record)).exists():
                 gone.add(str(source))
             if record.name not in self.stuck:
                 with self.reporting():
                     self.writer.settle(record, classes)
+
+        self.for_each("Writing the formats", settle)
         if gone:
             self.report.note(
                 f"Results are kept for photos that have gone, until you delete their masks: "
                 f"{listing(sorted(gone))}."
             )
         contents = Contents(self.records, sorted(names), classes, skipped)
-        for file, write in folder_writers(self.formats).items():
+        writers = list(folder_writers(self.formats).items())
+        for file, write in self.track(writers, "Writing the folder's lists"):
             facts = coco_facts(contents) if file == COCO_FILE else {}
             with self.reporting():
                 if not (facts and self._leaves_coco(facts)):

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pgma.data.corrections import Edits, shapes_digest, stored_labels
-from pgma.data.label_maps import renumber
+from pgma.data.label_maps import LabelMap, renumber
+from pgma.data.pictures import Picture
 from pgma.data.provenance import describe_photo
 from pgma.data.records import Record, Records, pack_labels, relative_to
 from pgma.labelling.geotiff import read_georeference
@@ -58,22 +59,24 @@ class ResultWriter:
             return False
         return not any(self.records.lacks(record, file) for file in files.writers(self.formats))
 
-    def guess(self, photo: Photo, result: Result, classes: Sequence[str], made_from: str) -> None:
-        """Write what the model found, numbered as the folder's `classes` are."""
-        picture = result.picture
-        record = Record(
+    def _new_record(self, photo: Photo, picture: Picture) -> Record:
+        return Record(
             photo.name,
             relative_to(photo.path, self.records.out),
             photo.page,
             list(picture.bands) if picture.bands else None,
             describe_photo(picture, photo.path),
-            made_from,
             facts={
                 "size": picture.size,
-                "certainty": result.certainty,
                 "georeference": read_georeference(photo.path, picture.size),
             },
         )
+
+    def guess(self, photo: Photo, result: Result, classes: Sequence[str], made_from: str) -> None:
+        """Write what the model found, numbered as the folder's `classes` are."""
+        picture = result.picture
+        record = self._new_record(photo, picture)
+        record.made_from, record.facts["certainty"] = made_from, result.certainty
         labels = result.labels
         if tuple(classes[: len(result.names)]) != result.names:
             labels = renumber(labels, result.names, classes)
@@ -98,10 +101,19 @@ class ResultWriter:
             record.edited |= edits.agreeing
             self.records.save(record)
             return
-        record.corrected, record.edited = True, edits.agreeing
+        record.edited = edits.agreeing
+        self._correct(self._files(record), correction)
+
+    def accept(self, photo: Photo, picture: Picture, labels: LabelMap) -> None:
+        """Write the user's own labels, in place of any result."""
+        self._correct(ImageFiles(self._new_record(photo, picture), self.records, picture), labels)
+
+    def _correct(self, files: ImageFiles, correction: LabelMap) -> None:
+        record = files.record
+        record.corrected = True
         record.facts |= {"certainty": 1.0, "region_scores": {}, "boxes": correction.boxes}
         _set_labels(record, correction.labels, correction.names, {})
-        self._write(self._files(record), anew=True)
+        self._write(files, anew=True)
 
     def move(self, record: Record, photo: Photo) -> None:
         """Point a result at its photo's new path."""
