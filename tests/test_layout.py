@@ -18,7 +18,7 @@ ORDER = [
     {"storage"},
     {"predict"},
     {"labelling", "engine"},
-    {"workbench", "export", "testing"},
+    {"app", "workbench", "export", "testing"},
     {"cli"},
     {"__init__", "__main__"},
 ]
