@@ -53,7 +53,8 @@ def mask_on_grid(masks: Tensor, features: Tensor) -> Tensor:
 
 def unit_vectors(features: Tensor) -> Tensor:
     """(..., C, h, w) features as (..., h, w, C) vectors of length one."""
-    return F.normalize(rearrange(features, "... c h w -> ... h w c"), dim=-1)
+    # The usual floor rounds to zero in fp16.
+    return F.normalize(rearrange(features, "... c h w -> ... h w c"), dim=-1, eps=1e-7)
 
 
 def dot_products(rows: Tensor, columns: Tensor) -> Tensor:

@@ -121,7 +121,7 @@ def test_a_users_dataset_validation_set_and_loss(tmp_path, monkeypatch):
         tiny.learner(),
         Shapes(0, 8),
         tmp_path / "run",
-        val=Shapes(8, 3),
+        val=list(Shapes(8, 3)),
         loss=loss,
         validations=1,
         **options,

@@ -34,7 +34,7 @@ def logits(model, dtype=torch.float32):
 
 @pytest.fixture(scope="module", params=RECIPES)
 def original(request):
-    return tiny.model(request.param)
+    return tiny.brief(request.param)
 
 
 @pytest.fixture
@@ -72,8 +72,9 @@ def test_it_moves_and_casts_with_its_backbones(model, monkeypatch):
     assert wide.dtype == torch.float64
     assert torch.allclose(wide.float(), expected, atol=0.02)
     assert {each.dtype for each in model.backbones.parameters()} <= {torch.float64}
-    rounded = logits(model.to(dtype=torch.bfloat16), torch.bfloat16)
-    assert (rounded.sigmoid() - expected.sigmoid()).abs().mean() < 0.1
+    for dtype in (torch.float16, torch.bfloat16):
+        rounded = logits(model.to(dtype=dtype), dtype)
+        assert (rounded.sigmoid() - expected.sigmoid()).abs().mean() < 0.1
 
     # The meta device holds no numbers, so reading one back, or mixing in a CPU tensor, raises.
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())

@@ -214,6 +214,11 @@ def test_unfrozen_backbones_learn_and_are_saved(hues, tmp_path):
         ({"lr": 1}, "Unknown training setting"),
         ({"steps": 0}, "from 1 up"),
         ({"negatives": 1}, "a share from 0"),
+        ({"param_scheduler": [{"type": "StepLR", "step_size": 1}]}, "StepLR by_epoch=False"),
+        (
+            {"hooks": [{"type": "EarlyStoppingHook", "monitor": "miou"}], "hold_out": 0},
+            "needs a val",
+        ),
         ({"loss": "dcie"}, "did you mean dice"),
         ({"loss": "dice", "dice": 1}, "dice has no effect beside your own loss"),
     ],

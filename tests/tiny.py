@@ -48,7 +48,11 @@ def brief(name, precision="fp32"):
     """`model`, with no more of PGMA-Net's layers than differ in kind."""
     last = {"layer": "stage4.3"}
     options = RECIPES[name].options | {"high_order_self": last, "high_order_cross": last}
-    fewer = {"layers": ["stage3.6", "stage4.3"], "options": options} if "pgma" in name else {}
+    fewer = (
+        {"layers": ["stage3.6", "stage4.3"], "options": options}
+        if "pgma" in name and "rn" in name
+        else {}
+    )
     return model(name, precision, **fewer)
 
 

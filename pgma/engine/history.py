@@ -26,11 +26,12 @@ class History:
         if not self.scores:
             return "Nothing was held out, so there is no score. Kept the last step's weights."
         (first, before), (last, after), (step, best) = self.scores[0], self.scores[-1], self.best
-        start = "before training" if first == 0 else f"at step {first}"
+        start = f"{before:.1f} " + ("before training, " if first == 0 else f"at step {first}, ")
+        change = start * (first < last) + f"{after:.1f} after step {last}"
         kept = f"Kept the weights of step {step}, which score {best:.1f}."
         if step == 0:
             kept = "No step beat the starting weights, so those are kept."
-        return f"mIoU on {scored_on}: {before:.1f} {start}, {after:.1f} after step {last}. {kept}"
+        return f"mIoU on {scored_on}: {change}. {kept}"
 
     def draw(self, path: Path) -> None:
         from matplotlib.figure import Figure

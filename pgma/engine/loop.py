@@ -6,6 +6,7 @@ from itertools import count, islice, repeat
 from typing import Any
 
 from mmengine.dataset import InfiniteSampler
+from mmengine.hooks import EarlyStoppingHook
 from mmengine.model import is_model_wrapper
 from mmengine.registry import LOOPS
 from mmengine.runner import IterBasedTrainLoop, Runner, set_random_seed
@@ -13,6 +14,7 @@ from mmengine.runner import IterBasedTrainLoop, Runner, set_random_seed
 from pgma.data.datasets import TrainingEpisodes
 from pgma.data.episodes import seeded
 from pgma.engine.learner import Learner
+from pgma.errors import PgmaError
 
 
 def learner_of(runner: Runner) -> Learner:
@@ -34,6 +36,7 @@ class EpisodeLoop(IterBasedTrainLoop):
 
     def run(self) -> Any:
         dataset, runner = self.dataloader.dataset, self.runner
+        _refuse_idle_parts(runner)
         self.dataloader_iterator = self._batches(self.dataloader_iterator)
         unfinished = self.iter < self.max_iters and not self.stop_training
         with ExitStack() as stack:
@@ -55,3 +58,17 @@ class EpisodeLoop(IterBasedTrainLoop):
         for step in count(done):
             set_random_seed(seeded(self.runner.seed, self.runner.rank, step).getrandbits(32))
             yield next(batches)
+
+
+def _refuse_idle_parts(runner: Runner) -> None:
+    """Stop if a scheduler or a hook would do nothing, which mmengine would not say."""
+    for scheduler in runner.param_schedulers or ():
+        if scheduler.by_epoch and not getattr(scheduler, "need_val_args", False):
+            name = type(scheduler).__name__
+            raise PgmaError(f"This loop counts steps, not epochs: give {name} by_epoch=False.")
+    for hook in () if runner.val_loop else runner.hooks:
+        if isinstance(hook, EarlyStoppingHook) or getattr(hook, "save_best", None):
+            name = type(hook).__name__
+            raise PgmaError(
+                f"{name} needs a validation score: give `val`, or hold out more images."
+            )

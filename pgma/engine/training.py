@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import Dataset, IterableDataset, Subset
 
 from pgma import processes
 from pgma.data import splits
@@ -62,6 +62,7 @@ def train(
     - `workers`: processes that read images. `settings`: see `pgma.engine.settings.Settings`.
     """
     parts = {"loss": loss, "optim_wrapper": optim_wrapper, "param_scheduler": param_scheduler}
+    data, val = _as_dataset(data), _as_dataset(val)
     own_dataset = isinstance(data, Dataset)
     own = {**parts, "val": val, "dataset": own_dataset or None}
     check_used({**settings, "unseen": unseen}, [name for name in own if own[name] is not None])
@@ -75,8 +76,6 @@ def train(
         print(f"{model.name} has no pair for {left_out}, which is not trained.", file=sys.stderr)
     dataset: Dataset[Any]
     held: Dataset[Any] | None
-    if isinstance(data, IterableDataset):
-        raise PgmaError("A run resumes by index: give a Dataset with __len__ and __getitem__.")
     if isinstance(data, Dataset):
         dataset, held, scored_on = data, None, ""
     else:
@@ -111,7 +110,7 @@ def train(
             held,
             chosen,
             run,
-            folder.path / "logs",
+            folder.logs,
             hooks=[*hooks, *[ProgressHook(run, bar, scored_on)] * progress],
             optim_wrapper=optim_wrapper,
             param_scheduler=param_scheduler,
@@ -119,6 +118,10 @@ def train(
             workers=workers,
             progress=progress,
         ).train()
+    except PgmaError:
+        if rank == 0:
+            folder.give_up()
+        raise
     finally:
         bar.stop()
         start.eval()
@@ -133,6 +136,16 @@ def new_run_folder(name: str) -> Path:
         safe = "".join(each if each.isalnum() else "-" for each in name)[:40]
         made.append(tempfile.mkdtemp(prefix=f"{safe}-{time.strftime('%Y%m%d')}-", dir="runs"))
     return Path("runs", Path(processes.gather(made)[0]).name)
+
+
+def _as_dataset(data: Any) -> Any:
+    """Anything that can be indexed for episodes as a `Dataset`, and labels as they are."""
+    if isinstance(data, IterableDataset):
+        raise PgmaError("A run resumes by index: give a Dataset with __len__ and __getitem__.")
+    if isinstance(data, Dataset | str | Mapping) or not hasattr(data, "__getitem__") or not data:
+        return data
+    is_episode = isinstance(first := data[0], Mapping) and "query" in first
+    return Subset(data, range(len(data))) if is_episode else data
 
 
 def _defaults(model: Model, own_dataset: bool, own_val: bool) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ class RunFolder:
         self.record = self.path / "run.json"
         self.start = self.path / "start.safetensors"
         self.checkpoint = self.path / "checkpoint.safetensors"
+        self.logs = self.path / "logs"
         self.model = self.path / RUN_MODEL
 
     def check_free(self) -> None:
@@ -57,6 +59,13 @@ class RunFolder:
             scratch.write_text(json.dumps(held, indent=2) + "\n")
         if not self.start.exists():
             save_model(start, self.start)
+
+    def give_up(self) -> None:
+        """Free the folder if the run saved nothing, so that a corrected command may use it."""
+        if not self.checkpoint.exists() and not self.model.exists():
+            shutil.rmtree(self.logs, ignore_errors=True)
+            self.start.unlink(missing_ok=True)
+            self.record.unlink(missing_ok=True)
 
     def _check_same(self, held: dict[str, Any], wanted: dict[str, Any]) -> None:
         own, asked = ({**x["settings"], **x, "settings": None} for x in (held, wanted))
