@@ -199,7 +199,11 @@ def test_boxes_and_a_photo_with_nothing(start, photos, page):
     app.drag((100, 10))  # The first box's own button.
     page.keyboard.press("Enter")
     app.settle("1 accepted, 2 to review")
-    assert np.array_equal(app.mask("a") == 1, inside(RED))
+    app.open("a")
+    page.keyboard.press("n")
+    app.button("Undo that").click()
+    expect(app.button("Undo that")).to_have_count(0)
+    assert np.array_equal(app.showing("a").mask("a") == 1, inside(RED))
     app.open("c")
     page.keyboard.press("n")
     app.settle("2 accepted, 1 to review")
@@ -292,6 +296,8 @@ def test_finding_shows_progress_and_stops(start, photos, page, monkeypatch):
     gate.release()
     app.settle("1 accepted, 3 to review, 299 not labelled yet")
     assert len((app.out / "scores.csv").read_text().splitlines()) == 5
+    app.button("Export").click()
+    expect(page.get_by_role("dialog")).to_contain_text("Left out: 299 photos not labelled yet.")
 
 
 def test_the_brush_on_12_megapixels(start, page, tmp_path):

@@ -1,7 +1,7 @@
 // Files on their way out: the formats for other tools, a zip of the results, and the prompt.
 
 import { runJob } from "./api.js";
-import { byId, element, onSingleClick } from "./dom.js";
+import { byId, count, element, onSingleClick } from "./dom.js";
 import { reporting, tell } from "./messages.js";
 import { store } from "./store.js";
 
@@ -20,6 +20,16 @@ const dialog = byId("export");
 
 const download = (name) => element("a", { href: `api/downloads/${name}`, download: name }).click();
 
+function leftOut() {
+  const unlabelled = store.photos.filter((photo) => photo.status === "new").length;
+  const drafts = store.photos.filter((photo) => photo.draft).length;
+  const parts = [
+    unlabelled && `${count(unlabelled, "photo")} not labelled yet`,
+    drafts && `your changes to ${count(drafts, "photo")}, until you accept them`,
+  ].filter(Boolean);
+  return parts.length ? `Left out: ${parts.join(", and ")}.` : "";
+}
+
 byId("open-export").onclick = () => {
   if (!store.ready) return;
   byId("out").textContent = store.out;
@@ -29,6 +39,7 @@ byId("open-export").onclick = () => {
     return element("label", {}, box, TITLES[value] ?? value);
   });
   byId("formats").replaceChildren(...choices);
+  byId("left-out").textContent = leftOut();
   dialog.returnValue = "";
   dialog.showModal();
 };

@@ -5,7 +5,7 @@ import { edit, editor, open, prefetch, send, settle } from "./editor.js";
 import { clearMessages, complain, reporting, tell } from "./messages.js";
 import { describe, listedPhotos, needsReview } from "./photos.js";
 import { onChange, photoById, store } from "./store.js";
-import { addTypedTarget } from "./targets.js";
+import { targetToDraw } from "./targets.js";
 
 /** Photos that the user has seen wait until the others have had their turn. */
 const seen = new Set();
@@ -39,8 +39,7 @@ export async function acceptMarks() {
 }
 
 function acceptAndGoOn() {
-  addTypedTarget();
-  if (!store.targets.length) return complain("Name a target first, and then mark it.");
+  if (!targetToDraw()) return;
   clearMessages();
   const next = nextToReview();
   const accepting = acceptMarks();
@@ -55,11 +54,19 @@ const accept = reporting(() => {
   complain("Nothing is marked. Brush over a target, or press Nothing here.");
 });
 
-const acceptAsEmpty = reporting(() => {
-  if (!editor.history) return;
-  addTypedTarget();
-  if (store.targets.length) edit({ cleared: true, strokes: [], boxes: [] });
-  return acceptAndGoOn();
+/** One key would otherwise wipe an example, or a draft, for good. */
+const acceptAsEmpty = reporting(async () => {
+  if (!editor.history || !targetToDraw()) return;
+  const { id, name, status } = photoById(store.photo);
+  const { marks, isChanged } = editor.history;
+  edit({ cleared: true, strokes: [], boxes: [] });
+  await acceptAndGoOn();
+  tell(`${name} is accepted as holding nothing.`, async () => {
+    if (status === "accepted") await send(id, "PUT", "example", marks);
+    else await send(id, "DELETE", "example");
+    if (status !== "accepted" && isChanged) await send(id, "PUT", "draft", marks);
+    await open(id);
+  });
 });
 
 const withdraw = reporting(async () => {

@@ -21,6 +21,7 @@ export function addTypedTarget() {
   update({ targets: [...store.targets, target], target: typed });
 }
 
+/** The chosen target. If there is none, the user is asked for one. */
 export function targetToDraw() {
   addTypedTarget();
   if (!store.target) {
