@@ -12,7 +12,7 @@ ORDER = [
     {"registry"},
     {"needs"},
     {"tasks"},
-    {"backbones", "priors", "affinities", "assemble", "decoders"},
+    {"backbones", "priors", "affinities", "assemble", "decoders", "fitting"},
     {"data"},
     {"models"},
     {"storage"},
