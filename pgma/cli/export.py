@@ -54,6 +54,9 @@ def export(
         classes=classes, label=label, void=void, no_text=no_text, bands=bands, instances=instances,
     )  # fmt: skip
     segmenter = inputs.make_segmenter(targets, prompt, model, "cpu", "fp32", task=task, zoom=zoom)
+    if note := exporting.head_left_out(segmenter, built_in=built_in and out.suffix == ".onnx"):
+        o.say(note)
+        segmenter.fitted = None
     for file in files:
         if file.suffix == ".onnx":
             exporting.export(segmenter, file, built_in=built_in)

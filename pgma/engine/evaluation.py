@@ -22,6 +22,7 @@ from pgma.errors import PgmaError
 from pgma.limits import MAX_EXAMPLES
 from pgma.models import Model
 from pgma.predict import Example, FeatureCache, Target
+from pgma.predict.fit_choice import Fit
 from pgma.progress import progress_bar
 from pgma.tasks import Task
 
@@ -39,6 +40,7 @@ class _Trial:
     noise: float
     negatives: int
     zoom: int | None
+    fit: Fit
 
 
 def evaluate(
@@ -57,6 +59,7 @@ def evaluate(
     noise: float = 0.0,
     negatives: int = 0,
     zoom: int | None = None,
+    fit: Fit = "auto",
     cache: FeatureCache | None = None,
     progress: bool = True,
 ) -> Report:
@@ -71,7 +74,7 @@ def evaluate(
     - `grow_masks`, `noise`: dilate the examples' masks by that many pixels (erode if negative);
       add noise of that many grey levels to every image.
     - `negatives`: further examples that lack the target, and share a class with the query.
-    - `zoom`: as for `model.prompt`.
+    - `zoom`, `fit`: as for `model.prompt`.
     """
     data, task = as_labelled(data, "val"), Task.of(task)
     bad_count = min(shots, negatives) < 0 or shots + negatives > MAX_EXAMPLES
@@ -82,7 +85,7 @@ def evaluate(
     shots = 0 if task.examples == "none" else shots
     if assume_present is None:
         assume_present = ways == 1 and not absent
-    trial = _Trial(shots, ways, seed, text, assume_present, grow_masks, noise, negatives, zoom)
+    trial = _Trial(shots, ways, seed, text, assume_present, grow_masks, noise, negatives, zoom, fit)
     drawn = scoring_episodes(data, shots, seed, episodes, absent)
     if not drawn:
         lacks = "no image that lacks a class" if absent else "no class that is in two images"
@@ -165,7 +168,9 @@ def _score(
         task=task,
         assume_present=trial.assume_present,
         zoom=trial.zoom,
+        fit=trial.fit,
         cache=cache,
+        progress=False,
     )
     result = segmenter(query)
     return [

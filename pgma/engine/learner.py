@@ -129,6 +129,7 @@ class Learner(BaseModel):
                 target,
                 task=self.tools.drop.commonest,
                 assume_present=bool((each.target == 1).any()),
+                fit=False,
                 cache=self.tools.kept,
             )
             mask = segmenter(each.query).mask()

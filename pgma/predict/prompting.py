@@ -14,7 +14,7 @@ from pgma.models import Model
 from pgma.models.plan import Plan
 from pgma.predict.encoder import Encoder, Prompt, Shot
 from pgma.predict.targets import Example, Target
-from pgma.predict.zoom import TILES_AN_EXAMPLE, choose_zoom, example_tiles
+from pgma.predict.zoom import TILES_AN_EXAMPLE, choose_zoom, example_tiles, most_zoom, tiles
 from pgma.priors import TextAgreementPrior
 from pgma.tasks import Inputs, Kind, Task
 
@@ -114,7 +114,9 @@ def encode_target(
     for example, shot in shown:
         marks = marks_of(example, shot.kind)
         count = max(TILES_AN_EXAMPLE // len(shown), 1)
-        for x0, y0, x1, y1 in example_tiles(marks, 1 if shot.kind is Kind.BARE else zoom, count):
+        size = example.picture.size
+        boxes = tiles(size, 1 if shot.kind is Kind.BARE else min(zoom, most_zoom(size)))
+        for x0, y0, x1, y1 in example_tiles(marks, boxes, count):
             tile = example.picture.crop((x0, y0, x1, y1))
             shots.append(Shot(tile, shrink(marks[y0:y1, x0:x1]), shot.kind))
         example.picture.release()

@@ -19,6 +19,8 @@ from pgma.limits import MAX_TARGETS, MAX_ZOOM
 from pgma.models import Model
 from pgma.predict.cache import FeatureCache
 from pgma.predict.encoder import Encoder
+from pgma.predict.fit_choice import Fit, fit_prompt
+from pgma.predict.fitted import Fitted
 from pgma.predict.prompting import Encoding, encode_target, predicting
 from pgma.predict.querying import look_closer, run_prompts
 from pgma.predict.reading import Source, read_ahead
@@ -30,6 +32,9 @@ from pgma.storage import fingerprint
 from pgma.storage.prompts import SavedPrompt, read_prompt, write_prompt
 from pgma.tasks import FSS, Preset, Task
 
+# Enough to keep an image's tiles from the decoder's pass until the head's.
+SHARED_GIGABYTES = 0.5
+
 
 class Segmenter:
     """Targets, encoded once for a model. `model.prompt(...)` makes one.
@@ -37,7 +42,11 @@ class Segmenter:
     - `task`: by default the model's `fss`. Each target gets the pairs that it has inputs for.
     - `assume_present`: promise that every target is in every image, so that no mask is empty.
     - `zoom`: cut images into about `zoom` x `zoom` tiles. By default the examples decide.
+    - `fit`: whether to fit a small head on the examples' masks, or which. "auto" does where that
+      helps. `fitted` is then that head, or None.
+    - `warm_start`: an earlier prompt for the same targets, whose head this one's goes on from.
     - `cache`: keeps features, for images that come up again.
+    - `progress`: whether fitting shows a bar.
     """
 
     def __init__(
@@ -47,7 +56,10 @@ class Segmenter:
         task: Task | str | None = None,
         assume_present: bool = False,
         zoom: int | None = None,
+        fit: Fit = "auto",
+        warm_start: Segmenter | None = None,
         cache: FeatureCache | None = None,
+        progress: bool = True,
         _saved: SavedPrompt | None = None,
     ) -> None:
         self.targets = _flatten(targets)
@@ -59,22 +71,34 @@ class Segmenter:
             raise PgmaError(f"The zoom is {zoom}: give a whole number from 1 to {MAX_ZOOM}.")
         self.task = FSS if task is None else Task.of(task)
         self.model = _model_for(model, self.task)
-        self.assume_present, self.zoom = assume_present, zoom
+        self.assume_present, self.zoom, self.fit = assume_present, zoom, fit
         self._encoder = Encoder(self.model, cache)
         # An affinity's memory grows with both the batch and the examples.
         most = max(len(target.examples) for target in self.targets)
         self._batcher = Batcher(max(device_batch(model.device) // (most // 6 + 1), 1))
-        stored = _saved and stored_encodings(replace(_saved, model=self.model), self.targets)
-        self.encodings = stored or self._encode(cache)
+        saved = _saved and replace(_saved, model=self.model)
+        if saved and (stored := stored_encodings(saved, self.targets)):
+            self.encodings, self.fitted = stored, Fitted.unpack(saved)
+            return
+        same = warm_start and warm_start.model is self.model and warm_start.names == self.names
+        start = warm_start.fitted if warm_start and same else None
+        self.encodings, self.fitted = self._encode(cache, start, progress)
 
-    def _encode(self, cache: FeatureCache | None) -> list[Encoding]:
+    def _encode(
+        self, cache: FeatureCache | None, start: Fitted | None, progress: bool
+    ) -> tuple[list[Encoding], Fitted | None]:
         # Targets often share their examples' images.
         encoder, task = Encoder(self.model, cache or FeatureCache()), self.model.task_for(self.task)
         with predicting(self.model):
-            return [
+            encodings = [
                 encode_target(encoder, target, task, name, self.zoom)
                 for target, name in zip(self.targets, self.names, strict=True)
             ]
+        fitted = fit_prompt(
+            encoder, task, self.targets, encodings,
+            fit=self.fit, zoom=self.zoom, start=start, progress=progress,
+        )  # fmt: skip
+        return encodings, fitted
 
     @property
     def ignored_names(self) -> list[str]:
@@ -121,23 +145,26 @@ class Segmenter:
 
     def _segment(self, pictures: Sequence[Picture], batcher: Batcher) -> Iterator[Result]:
         prompts = [(each.plan, each.whole) for each in self.encodings]
-        for batch, wholes in batcher.run(
-            pictures, lambda x: run_prompts(self._encoder, x, prompts)
-        ):
+        encoder = self._encoder
+        if self.fitted and encoder.cache is None:
+            encoder = Encoder(self.model, FeatureCache(gigabytes=SHARED_GIGABYTES))
+        for batch, wholes in batcher.run(pictures, lambda x: run_prompts(encoder, x, prompts)):
             for index, picture in enumerate(batch):
-                yield self._result(picture, [Decoded(x[index], y[index]) for x, y in wholes])
+                found = [Decoded(x[index], y[index]) for x, y in wholes]
+                yield self._result(encoder, picture, found)
 
-    def _result(self, picture: Picture, found: Sequence[Decoded]) -> Result:
+    def _result(self, encoder: Encoder, picture: Picture, found: Sequence[Decoded]) -> Result:
         presences = [float(each.presence) for each in found]
         logits = [gated(each.logits, float(each.presence)) for each in found]
-        look_closer(
-            self._encoder, self._batcher, picture, self.encodings, self.zoom, logits, presences
-        )
+        look_closer(encoder, self._batcher, picture, self.encodings, self.zoom, logits, presences)
         if self.assume_present:
             logits = [
                 _not_empty(whole.logits if each.zoom == 1 or own.max() <= 0 else own)
                 for each, own, whole in zip(self.encodings, logits, found, strict=True)
             ]
+        if self.fitted:
+            logits = self.fitted.refine(encoder, picture, logits)
+            logits = list(map(_not_empty, logits)) if self.assume_present else logits
         return Result(picture, self.names, logits, torch.tensor(presences).sigmoid().tolist())
 
     def fingerprint(self) -> str:
@@ -145,12 +172,16 @@ class Segmenter:
         targets = [[t.name, t.text, [each.key for each in t.examples]] for t in self.targets]
         task = self.model.task_for(self.task).to_data()
         settings = [task, self.assume_present, self.zoom, self.model.compute_dtype]
+        settings += [self.fitted.key] if self.fitted else []
         return digest([__version__, fingerprint(self.model), targets, settings])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the prompt to one file: its examples' pixels, and their encoding."""
+        """Write the prompt to one file: its examples' pixels, their encoding, and any head."""
         header, tensors = pack_targets(self.model, self.targets, self.encodings)
-        header |= {"assume_present": self.assume_present, "zoom": self.zoom}
+        header |= {"assume_present": self.assume_present, "zoom": self.zoom, "fit": self.fit}
+        if self.fitted:
+            entries, weights = self.fitted.pack()
+            header, tensors = header | entries, tensors | weights
         write_prompt(path, SavedPrompt(self.model, self.task, header, tensors))
 
     @staticmethod
@@ -169,6 +200,7 @@ class Segmenter:
             task=saved.task,
             assume_present=saved.header["assume_present"],
             zoom=saved.header["zoom"],
+            fit=saved.header["fit"],
             _saved=saved,
         )
 

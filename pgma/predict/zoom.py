@@ -60,10 +60,8 @@ def tiles(size: tuple[int, int], zoom: int) -> list[Box]:
     return [(x0, y0, x1, y1) for y0, y1 in spans(height, width) for x0, x1 in spans(width, height)]
 
 
-def example_tiles(mask: NDArray[np.bool_], zoom: int, count: int) -> list[Box]:
+def example_tiles(mask: NDArray[np.bool_], boxes: list[Box], count: int) -> list[Box]:
     """The tiles that show the most of an example's target, at most `count`."""
-    size = (mask.shape[1], mask.shape[0])
-    boxes = tiles(size, min(zoom, most_zoom(size)))
     if len(boxes) == 1:
         return boxes
     areas = [int(np.count_nonzero(mask[y0:y1, x0:x1])) for x0, y0, x1, y1 in boxes]
@@ -98,6 +96,9 @@ class Mosaic:
             self.total[place] += resize(logits, (rows, columns)) * weight
             self.weight[place] += weight
 
+    def blended(self) -> Tensor:
+        return self.total / self.weight.clamp(min=1e-6)
+
     def merged(self, whole: Tensor, zoom: int) -> Tensor:
         """The tiles' map, with whatever the whole view found that is too large for a tile.
 
@@ -106,7 +107,7 @@ class Mosaic:
         radius = max(whole.shape[-1] // 16, 1)
         window = (2 * radius + 1, 1, radius)
         large = F.max_pool2d(-F.max_pool2d(-whole[None], *window), *window)[0]
-        blended = self.total / self.weight.clamp(min=1e-6)
+        blended = self.blended()
         if blended.max() <= 0:
             return whole
         close = torch.maximum(blended, resize(large, blended.shape))

@@ -44,7 +44,7 @@ def prompt(header: dict[str, Any]) -> dict[str, Any]:
     """A prompt's header."""
     if header["version"] > 1:
         return header
-    task = dict(header["task"])
+    header, task = header | {"fit": False}, dict(header["task"])
     if task.pop("exact"):
         return header | {"task": task}
     # Such a task ran every pair of the model, as the preset that reads the same does.
