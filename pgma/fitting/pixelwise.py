@@ -90,9 +90,11 @@ class PixelwiseHead(Head):
         track: Track,
     ) -> None:
         features, drawn = [], []
+        # Each point holds a truth for every target, so many targets get fewer points.
+        count = max(POINTS_A_VIEW // math.ceil(self.targets / 8), 2 * POINTS_A_STEP)
         for view in views:
             features.append(view.features.permute(1, 2, 0))
-            drawn.append(draw_points(view, POINTS_A_VIEW, generator))
+            drawn.append(draw_points(view, count, generator))
         points = Points(*map(torch.stack, zip(*drawn, strict=True)))
         if not warm:
             self._start(features, points.filters, generator)
@@ -156,7 +158,7 @@ def _batches(points: Points, generator: torch.Generator) -> Iterator[tuple[list[
     while True:
         for chosen in torch.randperm(len(points.truth), generator=generator).split(VIEWS_A_STEP):
             count = POINTS_A_STEP // len(chosen)
-            start = int(torch.randint(POINTS_A_VIEW - count, (), generator=generator))
+            start = int(torch.randint(points.truth.shape[1] - count, (), generator=generator))
             yield chosen.tolist(), Points(*(x[chosen, start : start + count] for x in points))
 
 
