@@ -246,3 +246,20 @@ def test_the_benchmark_resumes(finder_file, tmp_path, monkeypatch, capsys):
     assert "| Mean |" in capsys.readouterr().out
     with pytest.raises(SystemExit):
         run("--no-fit")
+
+
+def test_the_command_overrules_a_saved_prompt_either_way(cli, finder, tmp_path):
+    finder.prompt(reds(1), fit=BRIEF).save(fitted := tmp_path / "fitted.pgma")
+    finder.prompt(reds(1)).save(plain := tmp_path / "plain.pgma")
+    photo = tiny.save(QUERY, tmp_path / "photo.png")
+    for prompt, options, fits in [
+        (fitted, [], True),
+        (fitted, ["--assume-present"], True),
+        (fitted, ["--no-fit"], False),
+        (plain, [], False),
+        (plain, ["--fit"], True),
+    ]:
+        out = ["--out", tmp_path / "out"]
+        status, *said = cli("segment", photo, "--prompt", prompt, *out, *options)
+        assert status == 0
+        assert ("head fitted on the examples of red" in "".join(said)) == fits

@@ -37,6 +37,7 @@ def evaluate(
     noise: Annotated[float, Option(help="Add Gaussian noise of this many grey levels.")] = 0.0,
     negatives: Annotated[int, Option(help="Add this many examples that lack the target.")] = 0,
     zoom: o.Zoom = None,
+    fit: o.Fit = None,
     benchmark: o.Benchmark = None,
     fold: Annotated[int | None, Option(help="Score this fold alone.")] = None,
     split: o.Split = "val",
@@ -86,6 +87,7 @@ def evaluate(
         noise=noise,
         negatives=negatives,
         zoom=zoom,
+        fit="auto" if fit is None else fit,
         cache=inputs.feature_cache(cache),
     )
     if os.environ.get("RANK", "0") != "0":

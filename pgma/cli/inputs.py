@@ -241,7 +241,7 @@ def make_segmenter(
     if bool(targets) == bool(saved):
         raise PgmaError("Say what to find in one way: --example, --name, --examples or --prompt.")
     loaded = load_trained(model, device, precision) if model or targets else None
-    options = {name: value for name, value in options.items() if value not in (None, False)}
+    options = {name: value for name, value in options.items() if value is not None}
     if loaded and not saved:
         return loaded.prompt(targets, **options)
     old = pgma.Segmenter.load(saved or "", loaded, device=device, precision=precision)
@@ -249,5 +249,6 @@ def make_segmenter(
         "task": old.task,
         "assume_present": old.assume_present,
         "zoom": old.zoom,
+        "fit": old.fit,
     }
     return old.model.prompt(old.targets, **kept | options) if options else old

@@ -27,6 +27,10 @@ TaskName = Annotated[
     str | None, Option("--task", help="fss, zss, bbox, coseg, cross_domain, or a plug-in's.")
 ]
 Zoom = Annotated[int | None, Option(help="Cut photos into about ZOOM x ZOOM tiles.")]
+Fit = Annotated[
+    bool | None,
+    Option("--fit/--no-fit", help="Fit a small head on the examples. By default, where it helps."),
+]
 
 Images = Annotated[
     list[Path] | None, Option("--example", help="An image of the target. Repeat for more.")

@@ -55,6 +55,7 @@ def segment(
         bool, Option("--assume-present", help="Every photo holds every target.")
     ] = False,
     zoom: o.Zoom = None,
+    fit: o.Fit = None,
     task: o.TaskName = None,
     model: o.ModelName = None,
     device: o.Device = None,
@@ -96,12 +97,18 @@ def segment(
             device,
             precision,
             task=task,
-            assume_present=assume_present,
+            assume_present=assume_present or None,
             zoom=zoom,
+            fit=fit,
         )
     for ignored in segmenter.ignored_names:
         o.say(f"The name {ignored!r} does not describe its examples, so they decide alone.")
-    if zoom is None and (closest := max(each.zoom for each in segmenter.encodings)) > 1:
+    zooms = [each.zoom for each in segmenter.encodings]
+    if fitted := segmenter.fitted:
+        zooms.append(fitted.plan.zoom)
+        names = ", ".join(segmenter.names[place] for place in fitted.plan.places)
+        o.say(f"Using a head fitted on the examples of {names}. --no-fit is faster.")
+    if zoom is None and (closest := max(zooms)) > 1:
         o.say(f"A target is small or thin: using {closest} x {closest} tiles. --zoom 1 is faster.")
     if save_prompt:
         segmenter.save(save_prompt)
