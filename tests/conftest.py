@@ -1,9 +1,15 @@
+import os
 from pathlib import Path
 
 import pytest
 import tiny
+import torch
 
 from pgma.cli import main
+
+# The tests run in two processes, which more threads would only set waiting on each other.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 

@@ -14,7 +14,7 @@ PREVIEW_SIDE, THUMBNAIL_SIDE = 2048, 192
 # Browsers refuse a canvas source that is much larger.
 LARGEST_SIDE = 8192
 
-COLOURS = np.vstack([drawing._TINTS[:VOID], [200, 200, 200]]).astype(np.uint8)
+COLOURS = np.vstack([drawing.TINTS[:VOID], [200, 200, 200]]).astype(np.uint8)
 
 
 def _within(image: Image.Image, side: int, resample: Image.Resampling) -> Image.Image:

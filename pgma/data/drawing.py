@@ -21,7 +21,7 @@ def _voc_palette() -> NDArray[np.uint8]:
 
 PALETTE = _voc_palette()
 # VOC's colours are dark and soon repeat their hues. These step round by the golden ratio.
-_TINTS = np.array([hsv_to_rgb((i - 1) * 0.382 % 1, 0.85, 255) for i in range(256)], np.uint8)
+TINTS = np.array([hsv_to_rgb((i - 1) * 0.382 % 1, 0.85, 255) for i in range(256)], np.uint8)
 
 
 def encode_image(image: Image.Image, kind: str = "PNG", **options: Any) -> bytes:
@@ -48,14 +48,14 @@ def overlay(photo: Image.Image, labels: NDArray[np.uint8], captions: Sequence[st
     on_edge = np.logical_or.reduce([small != shifted for shifted in shifts])
     opacity = np.where(on_edge, np.uint8(255), np.uint8(100)) * (small > 0)
     shown = [label for label, count in enumerate(tints.histogram()) if label and count]
-    tints.putpalette(_TINTS.tobytes())
+    tints.putpalette(TINTS.tobytes())
     picture.paste(tints.convert("RGB"), mask=Image.fromarray(opacity))
 
     pen = ImageDraw.Draw(picture)
     size = max(min(picture.size) // 24, 11)
     font = ImageFont.load_default(size)
     for row, label in enumerate(shown):
-        colour, place = tuple(_TINTS[label].tolist()), (size // 2, size // 2 + row * size * 1.3)
+        colour, place = tuple(TINTS[label].tolist()), (size // 2, size // 2 + row * size * 1.3)
         caption = " ".join(captions[label - 1].split())
         pen.text(place, caption, colour, font, stroke_width=2, stroke_fill="black")
     return picture

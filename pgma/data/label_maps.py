@@ -54,7 +54,7 @@ class LabelMap:
 
 def listed_classes(out: Path) -> list[str]:
     """The classes in an output folder's labelmap.txt, which the user may have edited."""
-    listed = mask_files._label_map(out) if (out / "labelmap.txt").exists() else []
+    listed = mask_files.read_label_map(out) if (out / "labelmap.txt").exists() else []
     return [name for name, _ in listed[1:]]
 
 
@@ -68,9 +68,9 @@ def read_label_file(format: str, out: Path, file: str, photo: Path, record: Reco
         _check_size(drawing.size, record, path)
         shapes = drawing.shapes
     else:
-        listed = yolo._class_names(out / "yolo", None) | dict(enumerate(map(class_name, names)))
+        listed = yolo.read_class_names(out / "yolo", None) | dict(enumerate(map(class_name, names)))
         shapes = [
-            yolo._shape(line, f"Line {number} of {path}", listed, record.size)
+            yolo.read_shape(line, f"Line {number} of {path}", listed, record.size)
             for number, line in enumerate(read_text(path).splitlines(), start=1)
             if line.strip()
         ]
@@ -85,7 +85,7 @@ def read_annotations(
 ) -> LabelMap:
     """The labels in an image's annotations, each of which has its category's `name`."""
     _check_size(size, record, f"{photo.name} in coco.json")
-    shapes = [coco._shape(coco.compact(dict(x)), class_name(x["name"])) for x in annotations]
+    shapes = [coco.read_shape(coco.compact(dict(x)), class_name(x["name"])) for x in annotations]
     return _from_shapes(shapes, photo, record)
 
 

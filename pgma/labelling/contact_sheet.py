@@ -50,7 +50,7 @@ def _caption(record: Record) -> str:
     found = []
     for name, score, area in scored_classes(record):
         if area:
-            red, green, blue = drawing._TINTS[record.names.index(name) + 1]
+            red, green, blue = drawing.TINTS[record.names.index(name) + 1]
             figures = f"{area:.1%}" if record.corrected else f"{area:.1%}, score {score:.2f}"
             swatch = f'<i style="background: rgb({red} {green} {blue})"></i>'
             found.append(f"<li>{swatch}{escape(name)}: area {figures}</li>")

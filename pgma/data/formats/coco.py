@@ -25,7 +25,7 @@ def compact(entry: dict[str, Any]) -> dict[str, Any]:
     return entry
 
 
-def _shape(annotation: dict[str, Any], label: str) -> Shape:
+def read_shape(annotation: dict[str, Any], label: str) -> Shape:
     if outline := annotation.get("segmentation"):
         return Shape(label, "rle" if isinstance(outline, dict) else "polygons", outline)
     x, y, width, height = map(float, annotation["bbox"])
@@ -49,7 +49,7 @@ def coco_export(path: Path, content: dict[str, Any]) -> Export:
     for annotation in content["annotations"]:
         if (category := str(annotation["category_id"])) not in names:
             raise PgmaError(f"{path} uses the category {category}, which it does not list: add it.")
-        shapes[str(annotation["image_id"])].append(_shape(annotation, names[category]))
+        shapes[str(annotation["image_id"])].append(read_shape(annotation, names[category]))
 
     folder = Path(os.path.abspath(path)).parent
     root = folder.parent if folder.name.lower() in ("annotations", "labels") else folder

@@ -69,7 +69,7 @@ class _Scan(NamedTuple):
     palette: bool
 
 
-def _label_map(root: Path) -> list[Entry]:
+def read_label_map(root: Path) -> list[Entry]:
     """Each index's name and colour in a folder's labelmap.txt."""
     return list(read_name_list(root / "labelmap.txt").values())
 

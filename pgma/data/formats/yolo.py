@@ -33,7 +33,7 @@ def yolo_exports(folder: LabelFolder) -> list[Export]:
                 continue
             base, images = _split_images(folder, file, config)
             pairs = _untaken(_label_files(images, os.path.isfile), taken)
-            names = _names(config) or _class_names(file.parent, None)
+            names = _names(config) or read_class_names(file.parent, None)
         described.add(base.resolve())
         if pairs or file == folder.path:
             folder.used.add(file)
@@ -87,7 +87,7 @@ def _listed_names(file: Path) -> dict[int, str]:
     return dict(enumerate(map(class_name, lines)))
 
 
-def _class_names(root: Path, config: Path | None) -> dict[int, str]:
+def read_class_names(root: Path, config: Path | None) -> dict[int, str]:
     """The names in a YAML file, or else in any YAML file or list of names in `root`."""
     for file in [config] if config else sorted([*root.glob("*.yaml"), *root.glob("*.yml")]):
         if names := _names(_read_config(file)):
@@ -158,7 +158,7 @@ def _label_files(images: list[Path], exists: Callable[[Path], bool]) -> list[tup
     return [(image, label) for label, image in owners.items()]
 
 
-def _shape(line: str, where: str, names: dict[int, str], size: tuple[int, int]) -> Shape:
+def read_shape(line: str, where: str, names: dict[int, str], size: tuple[int, int]) -> Shape:
     try:
         index, *numbers = map(float, line.split())
     except ValueError:
@@ -190,7 +190,7 @@ def _export(
         # A pose is a box, and then points that outline nothing.
         lines = [" ".join(line.split()[:5]) for line in lines] if keypoints else lines
         shapes = [
-            _shape(line, f"Line {number} of {file}", names, size)
+            read_shape(line, f"Line {number} of {file}", names, size)
             for number, line in enumerate(lines, start=1)
             if line.strip()
         ]
