@@ -13,8 +13,6 @@ import pgma
 from pgma import PgmaError
 from pgma.models import RECIPES
 
-FAMILIES = ["base", "pgma-rn50", "protoformer-rn50"]
-
 
 def episode(batch=2, shots=2):
     scenes = [tiny.scene(seed) for seed in range(batch * (shots + 1))]
@@ -115,12 +113,17 @@ def test_it_runs_under_distributed_data_parallel(model, tmp_path):
     assert [role for role, each in model.backbones.items() if each.has_net] == ["visual"]
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_torch_compile_gives_the_same_logits(name):
+# Tracing is slow, so each family is compiled on one task.
+@pytest.mark.parametrize(
+    ("name", "task"), [("base", "zss"), ("pgma-rn50", "zss"), ("protoformer-rn50", "fss")]
+)
+def test_torch_compile_gives_the_same_logits(name, task):
     torch.compiler.reset()
     model, graphs = tiny.brief(name), []
     compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph)
-    assert torch.allclose(logits(compiled), logits(model), atol=1e-4)
+    with torch.no_grad():
+        own, plain = (each(*TENSORS, text="red", task=task).logits for each in (compiled, model))
+    assert torch.allclose(own, plain, atol=1e-4)
     assert graphs
 
 
