@@ -67,7 +67,8 @@ class Cases:
 
     def prompt(self, shots: int = 1, targets: int = 1) -> pgma.Segmenter:
         examples = [example(next(self.stream)) for _ in range(shots)]
-        return self.model.prompt(pgma.Target(f"t{i}", examples, self.text) for i in range(targets))
+        chosen = [pgma.Target(f"t{i}", examples, self.text) for i in range(targets)]
+        return self.model.prompt(chosen, fit=False)
 
     def backbones(self) -> Cost:
         backbones, device = self.model.backbones, self.model.device

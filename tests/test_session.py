@@ -267,3 +267,17 @@ def test_a_job_makes_way_and_then_starts_again():
     worker.wait()
     assert done == [0, "scan", 0, 1, "finish"]
     assert list(worker.errors) == [Job.EXPORT]
+
+
+def test_a_head_goes_on_only_while_examples_are_added(begin, finder, monkeypatch):
+    warm, prompt = [], finder.prompt
+
+    def watched(*targets, **options):
+        warm.append(options["warm_start"] is not None)
+        return prompt(*targets, **options)
+
+    monkeypatch.setattr(finder, "prompt", watched)
+    session = accept(accept(begin(), "a", "dog"), "b", "dog")
+    session.withdraw(id_of(session, "a"))
+    find(idle(session))
+    assert warm == [False, True, False]

@@ -14,6 +14,7 @@ from pgma.files import atomic_path
 from pgma.predict import Example, Segmenter
 
 RECORD_NAME = "/prompt"
+OPTIONS = ("assume_present", "zoom", "fit")
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class KeptPrompt:
             incomplete |= len(on_disk) < len(outside)
             kept = tuple(KeptExample.of(each, each.picture, records) for each in on_disk)
             targets[name] = KeptTarget(target.text, kept)
-        options = {"assume_present": segmenter.assume_present, "zoom": segmenter.zoom}
+        options = {name: getattr(segmenter, name) for name in OPTIONS}
         return KeptPrompt(targets, options, incomplete)
 
     @staticmethod

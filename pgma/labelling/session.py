@@ -1,7 +1,7 @@
 """The labelling loop: mark a few, label the rest, correct the worst, and go again."""
 
 import zipfile
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from pgma.labelling.report import Report
 from pgma.labelling.target_list import TargetList
 from pgma.labelling.worker import Job, Worker
 from pgma.models import Model
-from pgma.predict import FeatureCache, Segmenter
+from pgma.predict import FeatureCache, Segmenter, Target
 
 # The photos that the user will see next. They are labelled first, and before any new prompt.
 _UP_NEXT = 8
@@ -196,9 +196,17 @@ class Session:
         key = (prompt, {name: x.revision for name, x in self.records.corrected().items()})
         if not self._prompted or self._prompted[0] != key:
             self.worker.step("Learning from the examples")
+            earlier = self._prompted[1] if self._prompted else None
             self._prompted, notes = None, list[str]()
             targets = self.targets.gather(prompt, notes.append)
-            segmenter = self.model.prompt(targets, cache=self._cache, **prompt.options)
+            # A fitted head would remember an example that has been removed or changed.
+            only_added = earlier and _examples(earlier.targets) <= _examples(targets)
+            segmenter = self.model.prompt(
+                targets,
+                cache=self._cache,
+                warm_start=earlier if only_added else None,
+                **prompt.options,
+            )
             notes += [
                 f"The name {name!r} does not describe its examples, so they decide alone."
                 for name in segmenter.ignored_names
@@ -253,3 +261,7 @@ class Session:
             for file in self.worker.track(files, "Packing the download"):
                 if file.is_file() and file.resolve().is_relative_to(out.resolve()):
                     zipped.write(file, str(file.relative_to(out)).encode(errors="replace").decode())
+
+
+def _examples(targets: Iterable[Target]) -> set[tuple[str | None, str]]:
+    return {(target.name, example.key) for target in targets for example in target.examples}

@@ -11,7 +11,7 @@ from pgma.data.provenance import check_photo
 from pgma.data.results import is_placeholder, record_sample
 from pgma.errors import PgmaError
 from pgma.labelling.index import IndexedRecords
-from pgma.labelling.kept_prompt import KeptExample, KeptPrompt, KeptTarget
+from pgma.labelling.kept_prompt import OPTIONS, KeptExample, KeptPrompt, KeptTarget
 from pgma.limits import MAX_EXAMPLES, MAX_TARGETS
 from pgma.models import Model
 from pgma.predict import Target, targets_of
@@ -105,7 +105,7 @@ class TargetList:
         """Add a saved prompt's targets. Its examples replace their namesakes' outside ones."""
         saved = read_prompt(path, model, None, "auto")
         loaded = unpack_targets(saved, "An example in the prompt")
-        options = {key: saved.header[key] for key in ("assume_present", "zoom")}
+        options = {key: saved.header[key] for key in OPTIONS}
         with self._lock:
             targets = {
                 target.name or f"target {number}": KeptTarget(
