@@ -10,9 +10,14 @@ from torch import Tensor
 EPSILON = 1e-8
 
 
+def wide_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The number type that `widen` gives."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
 def widen(values: Tensor) -> Tensor:
     """Values in fp32, or in fp64 if they already are."""
-    return values if values.dtype == torch.float64 else values.float()
+    return values.to(wide_dtype(values.dtype))
 
 
 def minmax(maps: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from pgma.backbones.weights import HUB, find_weights
 from pgma.errors import PgmaError, unknown_name
+from pgma.maps import wide_dtype
 from pgma.transient import Transient
 
 
@@ -123,7 +124,7 @@ class Backbone(nn.Module, ABC):
         if self._is_copy:
             return self
         if not self.follows_autocast:
-            dtype = torch.promote_types(self.dtype, torch.float32)
+            dtype = wide_dtype(self.dtype)
         else:
             dtype = (
                 torch.get_autocast_dtype(self.device.type) if self._autocasting() else self.dtype

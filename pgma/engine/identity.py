@@ -17,20 +17,22 @@ from pgma.storage.runs import RunFolder
 MOST_READ = 20_000
 
 
+def count_images(dataset: Any) -> int:
+    """The images behind labelled sets, or the items of another dataset."""
+    if not isinstance(dataset, TrainingEpisodes):
+        return len(dataset)
+    return len({(sample.image, sample.page) for each in dataset.sets for sample in each.samples})
+
+
 def training_record(dataset: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
     """A run's entry in `model.trained_on`."""
-    plain = json.loads(json.dumps(settings, default=_name))
-    if not isinstance(dataset, TrainingEpisodes):
-        classes = list(getattr(dataset, "metainfo", {}).get("classes", []))
-        return {
-            "data": [_name(dataset)],
-            "images": len(dataset),
-            "classes": classes,
-            "settings": plain,
-        }
-    images = {(sample.image, sample.page) for each in dataset.sets for sample in each.samples}
-    names = [each.name for each in dataset.sets]
-    return {"data": names, "images": len(images), "classes": dataset.classes, "settings": plain}
+    own = isinstance(dataset, TrainingEpisodes)
+    return {
+        "data": [each.name for each in dataset.sets] if own else [_name(dataset)],
+        "images": count_images(dataset),
+        "classes": list(getattr(dataset, "metainfo", {}).get("classes", [])),
+        "settings": json.loads(json.dumps(settings, default=_name)),
+    }
 
 
 def claim(

@@ -17,7 +17,7 @@ from pgma.data.labelled import Sample
 from pgma.engine.batches import LoadedEpisode, Offer
 from pgma.engine.channel_drop import ChannelDrop, Choice
 from pgma.files import digest
-from pgma.maps import resize
+from pgma.maps import resize, wide_dtype
 from pgma.models import Model
 from pgma.models.plan import Node, Values, query_side
 from pgma.needs import Query, Support
@@ -62,7 +62,7 @@ class Pool:
         self._last_query: tuple[str, Values] = ("", {})
         self._grid: Sequence[int] = ()
         self._pictures: dict[Sample, Any] = {}
-        self._dtype = torch.promote_types(self.model.compute_dtype, torch.float32)
+        self._dtype = wide_dtype(self.model.compute_dtype)
 
     def close(self) -> None:
         """Remove what no other run can use."""

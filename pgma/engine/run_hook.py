@@ -18,7 +18,7 @@ from pgma.errors import PgmaError
 from pgma.models.weights import is_untrained, learnt_weights
 from pgma.storage.archive import under
 from pgma.storage.checkpoints import read_checkpoint, write_checkpoint
-from pgma.storage.models import model_header, read_model, read_recipe, write_model
+from pgma.storage.models import model_header, read_model, recipe_of, write_model
 from pgma.storage.runs import RunFolder
 
 CHECKPOINT_SECONDS = 60
@@ -63,7 +63,7 @@ class RunHook(Hook):
             train, _settings(runner.cfg.to_dict()) | {"seed": runner.seed}
         )
         claim(folder, model, self.record, train, val, runner.seed)
-        if read_recipe(folder.start)[0].to_data() != model.recipe.to_data():
+        if recipe_of(read_model(folder.start)[0]).to_data() != model.recipe.to_data():
             raise PgmaError(
                 f"{model.name} has changed since this run began: give the Learner the model "
                 f"{folder.start} to resume it."

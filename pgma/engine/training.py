@@ -16,7 +16,7 @@ from pgma import processes
 from pgma.data import splits
 from pgma.data.datasets import Source, TrainingEpisodes, ValidationEpisodes, read_sets
 from pgma.engine.channel_drop import ChannelDrop
-from pgma.engine.identity import claim, training_record
+from pgma.engine.identity import claim, count_images, training_record
 from pgma.engine.learner import Learner, Loss, as_list
 from pgma.engine.progress_hook import ProgressHook
 from pgma.engine.run_hook import RunHook
@@ -27,7 +27,7 @@ from pgma.models import Model
 from pgma.models.weights import is_untrained
 from pgma.progress import progress_bar
 from pgma.registry import split_spec
-from pgma.storage.models import load_model, read_model, read_recipe
+from pgma.storage.models import read_model, rebuild_model, recipe_of
 from pgma.storage.runs import RunFolder
 from pgma.tasks import Kind
 
@@ -83,7 +83,7 @@ def train(
     if val is not None:
         scored_on = "the validation set"
         held = val if isinstance(val, Dataset) else _validation(val, chosen)
-    images = training_record(dataset, {})["images"]
+    images = count_images(dataset)
     steps = chosen.steps or math.ceil(chosen.epochs * images / chosen.batch_size / count)
     chosen = replace(chosen, steps=steps, absent=getattr(dataset, "absent", chosen.absent))
     if isinstance(dataset, TrainingEpisodes) and not own_dataset:
@@ -203,12 +203,12 @@ def _losses(loss: Any, settings: Settings) -> list[Any]:
 
 def _as_begun(model: Model, folder: RunFolder) -> Model:
     """The model to train: `model` with the run's starting weights, or one of the run's design."""
-    recipe, weights = read_recipe(folder.start)
-    if recipe.to_data() == model.recipe.to_data():
+    header, weights = read_model(folder.start)
+    if recipe_of(header).to_data() == model.recipe.to_data():
         model.load_state_dict(weights)
-        model.trained_on = read_model(folder.start)[0]["trained_on"]
+        model.trained_on = header["trained_on"]
         return model
-    start = load_model(folder.start)
+    start = rebuild_model(header, weights, folder.start)
     for role, backbone in model.backbones.items():
         if backbone.has_net and role in start.backbones:
             start.backbones[role].requires_grad_(

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from pgma.backbones import Backbone, Layer, TextBackbone
 from pgma.errors import PgmaError, unknown_name
-from pgma.maps import widen
+from pgma.maps import wide_dtype, widen
 from pgma.registry import BACKBONES, Spec
 
 type Features = dict[str, Tensor]
@@ -79,7 +79,7 @@ class Backbones(nn.ModuleDict):
         backbone = self[self.text_role] if self.text_role else None
         if not isinstance(backbone, TextBackbone):
             raise unknown_name("backbone role", "text", self)
-        wide = torch.promote_types(backbone.dtype, torch.float32)
+        wide = wide_dtype(backbone.dtype)
         return backbone.frozen().embed_text(names).to(wide)
 
     # torch reads a child's parameters without asking it, which would miss a network not yet loaded.

@@ -13,7 +13,7 @@ import pgma
 from pgma.decoders import Channel, Decoded, Decoder
 from pgma.errors import PgmaError
 from pgma.hardware import Device, choose_device, choose_dtype
-from pgma.maps import resize, widen
+from pgma.maps import resize, wide_dtype, widen
 from pgma.models.arguments import check_arguments
 from pgma.models.backbones import Backbones, Features
 from pgma.models.graph import Graph, Kinds
@@ -215,7 +215,7 @@ class Model(nn.Module):
         inputs: dict[object, Tensor] = {}
         if marks is not None and kinds is not None:
             inputs = {Support(x): each.unflatten(0, kinds.shape) for x, each in features.items()}
-            wide = torch.promote_types(self.compute_dtype, torch.float32)
+            wide = wide_dtype(self.compute_dtype)
             inputs |= {Marks(): marks.to(self.device, wide), Kinds(): kinds.to(self.device)}
         with self.autocast():
             if text and Text() in plan.leaves:

@@ -52,10 +52,9 @@ def read_model(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, 
     return read_archive(path, "model", FORMAT_VERSION)
 
 
-def read_recipe(path: str | os.PathLike[str]) -> tuple[Recipe, dict[str, Tensor]]:
-    """A saved model's recipe and weights, without the cost of building it."""
-    header, weights = read_model(path)
-    return Recipe(**migrations.recipe(header)), weights
+def recipe_of(header: dict[str, Any]) -> Recipe:
+    """A saved model's recipe, without the cost of building it."""
+    return Recipe(**migrations.recipe(header))
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
@@ -64,7 +63,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
 
 def rebuild_model(header: dict[str, Any], weights: dict[str, Tensor], path: object) -> Model:
     try:
-        model = Model(Recipe(**migrations.recipe(header)))
+        model = Model(recipe_of(header))
     except UnknownNameError as error:
         plugins = " or ".join(header["plugins"] or ["that defines its parts"])
         plugins = plugins.replace("__main__", "in the script that saved it")

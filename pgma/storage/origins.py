@@ -8,7 +8,7 @@ from pgma.files import digest
 from pgma.models import RECIPES, Model
 from pgma.models.weights import checksum, learnt_weights, still_as_drawn
 from pgma.storage.loading import READY, shipped_file
-from pgma.storage.models import read_recipe
+from pgma.storage.models import read_model, recipe_of
 
 
 def origin(model: Model) -> str:
@@ -24,7 +24,8 @@ def differences(model: Model) -> tuple[Any, dict[str, str]]:
         still_as_drawn(model),
     )
     if model.trained_on and model.name in READY and shipped_file(model.name).exists():
-        recipe, weights = read_recipe(shipped_file(model.name))
+        header, weights = read_model(shipped_file(model.name))
+        recipe = recipe_of(header)
     changed = {
         name: checksum(own)
         for name, own in learnt_weights(model).items()
