@@ -64,5 +64,10 @@ class Recipe:
         return dict(json.loads(json.dumps(vars(self), default=_plain)))
 
 
+def pairs_and_presets(by_name: Sequence[PairLike], *, every: Sequence[PairLike]) -> dict[str, Any]:
+    """A recipe's pairs and presets: `zss` builds `by_name`, and the others `every` pair."""
+    return {"pairs": every, "tasks": dict.fromkeys(PRESETS, every) | {"zss": by_name}}
+
+
 def _plain(value: object) -> object:
     return value.to_data() if isinstance(value, Pair) else str(value)

@@ -1,12 +1,10 @@
 """The named recipes."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
-from pgma.models.recipe import Recipe
-from pgma.tasks import PRESETS, PairLike
+from pgma.models.paper_recipes import PAPER_RECIPES
+from pgma.models.recipe import Recipe, pairs_and_presets
+from pgma.tasks import PairLike
 
 _REGIONAL = {
     "type": "regional",
@@ -30,11 +28,6 @@ _FINE_TUNING = {
 }
 
 
-def _pairs(by_name: Sequence[PairLike], *, every: Sequence[PairLike]) -> dict[str, Any]:
-    """A recipe's pairs and presets: `zss` builds `by_name`, and the others `every` pair."""
-    return {"pairs": every, "tasks": dict.fromkeys(PRESETS, every) | {"zss": by_name}}
-
-
 def free() -> Recipe:
     """No training: the assembled channels, fused by a fixed rule."""
     by_name: list[PairLike] = ["text", ("guided_text", "self")]
@@ -42,7 +35,9 @@ def free() -> Recipe:
         name="free",
         backbones={"visual": "dinov2", "text": "clip-vit"},
         layers=["block12"],
-        **_pairs(by_name, every=[*by_name, ("mask", "cross"), "ridge", ("ridge", "self")]),
+        **pairs_and_presets(
+            by_name, every=[*by_name, ("mask", "cross"), "ridge", ("ridge", "self")]
+        ),
         assembler={"type": "gau", "temperature": 0.08, "minmax": False, "joint": True},
         options={
             "text": {"features": "text.attended"},
@@ -92,7 +87,7 @@ def shipped(name: str, visual_size: int, text_size: int, max_zoom: int) -> Recip
             "text": {"type": "clip-vit", "size": text_size},
             "pixels": "pixels",
         },
-        **_pairs(by_name, every=by_name + by_example),
+        **pairs_and_presets(by_name, every=by_name + by_example),
         decoder=_REGIONAL,
         max_zoom=max_zoom,
         presence_bias=-1.0,
@@ -100,87 +95,9 @@ def shipped(name: str, visual_size: int, text_size: int, max_zoom: int) -> Recip
     )
 
 
-def _stage(stage: int, blocks: int) -> list[str]:
-    return [f"stage{stage}.{block + 1}" for block in range(blocks)]
-
-
-def pgma_net(
-    name: str,
-    backbone: dict[str, Any],
-    stages: list[list[str]],
-    details: list[str],
-    *,
-    text: bool = True,
-    high_order: bool = True,
-) -> Recipe:
-    """PGMA-Net as published."""
-    on_query = ["text", "prototype"] if text else ["prototype"]
-    on_support = ["mask", "support_text"] if text else ["mask"]
-    pairs: list[PairLike] = [*on_query]
-    by_name: list[PairLike] = ["text"] if text else []
-    for prefix in ["", "high_order_"] if high_order else [""]:
-        by_name += [("text", f"{prefix}self")] if text else []
-        pairs += [(prior, f"{prefix}self") for prior in on_query]
-        pairs += [(prior, f"{prefix}cross") for prior in on_support]
-    last_stage = {"layer": stages[-1][-3:]}
-    return Recipe(
-        name=name,
-        backbones={"visual": backbone},
-        layers=[layer for stage in stages for layer in stage],
-        **_pairs(by_name, every=pairs),
-        options={
-            "text": {"minmax": True},
-            "support_text": {"minmax": True},
-            "cross": {"masked": True},
-            "high_order_self": last_stage,
-            "high_order_cross": last_stage,
-        },
-        decoder={
-            "type": "hierarchical",
-            "stages": [stage[-1] for stage in reversed(stages)],
-            "details": details,
-        },
-        training={"epochs": 100, "batch_size": 6, "learning_rate": 1e-3, "augment": True},
-    )
-
-
-def protoformer(name: str, timm_name: str, stage3_blocks: int) -> Recipe:
-    """ProtoFormer as published."""
-    return Recipe(
-        name=name,
-        backbones={"visual": {"type": "resnet", "name": timm_name, "size": 473, "stride": 8}},
-        layers=["stage4.3"],
-        **_pairs([], every=["prior_mask"]),
-        decoder={"type": "protoformer", "features": ["stage2.4", f"stage3.{stage3_blocks}"]},
-        training={
-            "epochs": 60,
-            "batch_size": 32,
-            "learning_rate": 1e-3,
-            "weight_decay": 0.0,
-            "augment": False,
-            "cross_entropy": 0.0,
-            "dice": 1.0,
-            "tasks": {"fss": 1.0},
-        },
-    )
-
-
-_RN50 = {"stages": [_stage(3, 6), _stage(4, 3)], "details": ["stage2.4", "stage1.3"]}
-_RN101 = _RN50 | {"stages": [_stage(3, 23), _stage(4, 3)]}
-_VIT = {"stages": [[f"block{index}" for index in range(9, 13)]], "details": ["block6", "block3"]}
-_CLIP_RN50 = {"type": "clip-resnet"}
-_CLIP_RN101 = {"type": "clip-resnet", "name": "RN101-quickgelu"}
-
-_MAKERS: dict[str, Callable[[str], Recipe]] = {
-    "base": partial(shipped, visual_size=448, text_size=320, max_zoom=8),
-    "fast": partial(shipped, visual_size=336, text_size=224, max_zoom=4),
-    "free": lambda _: free(),
-    "pgma-rn50": partial(pgma_net, backbone=_CLIP_RN50, **_RN50),  # type: ignore[arg-type]
-    "pgma-rn101": partial(pgma_net, backbone=_CLIP_RN101, **_RN101),  # type: ignore[arg-type]
-    "pgma-vitb16": partial(pgma_net, backbone={"type": "clip-vit", "size": 384}, **_VIT),  # type: ignore[arg-type]
-    "pgma-rn50-lite": partial(pgma_net, backbone=_CLIP_RN50, high_order=False, **_RN50),  # type: ignore[arg-type]
-    "pgma-in1k-rn50": partial(pgma_net, backbone={"type": "resnet"}, text=False, **_RN50),  # type: ignore[arg-type]
-    "protoformer-rn50": partial(protoformer, timm_name="resnet50.tv_in1k", stage3_blocks=6),
-    "protoformer-rn101": partial(protoformer, timm_name="resnet101.tv_in1k", stage3_blocks=23),
+RECIPES: dict[str, Recipe] = {
+    "base": shipped("base", visual_size=448, text_size=320, max_zoom=8),
+    "fast": shipped("fast", visual_size=336, text_size=224, max_zoom=4),
+    "free": free(),
+    **PAPER_RECIPES,
 }
-RECIPES: dict[str, Recipe] = {name: make(name) for name, make in _MAKERS.items()}
