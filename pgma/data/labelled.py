@@ -40,6 +40,17 @@ class Sample(ABC):
         """`mask`, checked against the sample's picture and turned upright with it."""
         return picture.align(self.mask(name), f"The {name} label")
 
+    def objects(self, name: str) -> NDArray[Any] | None:
+        """(H, W) ids that tell the class's objects apart, if the labels have any."""
+        return None
+
+    def objects_on(self, picture: Picture, name: str) -> NDArray[np.int32] | None:
+        """`objects` on the upright picture: 0 outside the class's mask, and within a crowd."""
+        if (ids := self.objects(name)) is None:
+            return None
+        upright = picture.align(ids.astype(np.int32), f"The map of {name} objects")
+        return np.where(self.mask_on(picture, name) == 1, upright, 0).astype(np.int32)
+
     def boxes(self, name: str) -> list[Sequence[float]] | None:
         """The class's (x0, y0, x1, y1) boxes, if it is labelled with nothing finer here."""
         return None

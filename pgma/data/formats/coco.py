@@ -27,7 +27,11 @@ def compact(entry: dict[str, Any]) -> dict[str, Any]:
 
 def read_shape(annotation: dict[str, Any], label: str) -> Shape:
     if outline := annotation.get("segmentation"):
-        return Shape(label, "rle" if isinstance(outline, dict) else "polygons", outline)
+        # CVAT, which adds attributes, flags each of its painted masks as a crowd.
+        if isinstance(outline, dict):
+            crowd = bool(annotation.get("iscrowd")) and "attributes" not in annotation
+            return Shape(label, "rle", outline, crowd=crowd)
+        return Shape(label, "polygons", outline)
     x, y, width, height = map(float, annotation["bbox"])
     return Shape(label, "box", (x, y, x + width, y + height))
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,6 +57,14 @@ class CombinedSample(Sample):
         picture = self.picture()
         masks = np.stack([each.mask_on(picture, name) for each in (first, *rest)])
         return np.where((masks == 1).any(axis=0), 1, masks.max(axis=0)).astype(np.uint8)
+
+    def objects(self, name: str) -> NDArray[Any] | None:
+        picture = self.picture()
+        joined = np.zeros(picture.size[::-1], np.int32)
+        for source in self.sources.get(name, [self.first]):
+            if (ids := source.objects_on(picture, name)) is not None:
+                joined = np.where(ids > 0, ids + joined.max(), joined)
+        return joined if joined.any() else None
 
     def boxes(self, name: str) -> list[Sequence[float]] | None:
         return [box for x in self.sources.get(name, ()) for box in x.boxes(name) or ()] or None

@@ -72,7 +72,7 @@ def cvat_export(path: Path, content: Element) -> Export:
     drawings, images = [], path.parent / "images"
     for image in content.findall("image"):
         layered = sorted(image, key=lambda entry: int(entry.get("z_order", 0)))
-        shapes = [shape for entry in layered for shape in _shapes(entry)]
+        shapes = [x._replace(group=each.get("group_id")) for each in layered for x in _shapes(each)]
         size = stated_size(image.get("width"), image.get("height"))
         name, starts = image.attrib["name"], [images / image.get("subset", ""), images]
         # A video's frames are named without their suffix.

@@ -53,6 +53,10 @@ def _shapes(entry: dict[str, Any]) -> list[Shape]:
 
 
 def labelme_drawing(path: Path, content: dict[str, Any]) -> Drawing:
-    shapes = [shape for entry in content["shapes"] for shape in _shapes(entry)]
+    shapes = [
+        shape._replace(group=entry.get("group_id"))
+        for entry in content["shapes"]
+        for shape in _shapes(entry)
+    ]
     size = stated_size(content.get("imageWidth"), content.get("imageHeight"))
     return Drawing(path, str(content["imagePath"]), shapes, size)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,12 +41,16 @@ class MaskOptions:
 
 @dataclass(frozen=True, eq=False)
 class MaskSample(Sample):
-    """`values` gives each class's values in the mask file, or None for whatever is not black."""
+    """`values` gives each class's values in the mask file, or None for whatever is not black.
+
+    `ids` is a file that numbers the objects, which may be the mask file.
+    """
 
     file: Path
     values: Mapping[str, Sequence[Value] | None]
     void: Value | None
     file_page: int = 0
+    ids: Path | None = None
 
     def mask(self, name: str) -> NDArray[np.uint8]:
         labels = read_labels(self.file, self.file_page)
@@ -57,6 +61,9 @@ class MaskSample(Sample):
         if self.void is not None:
             mask[labels.where(self.void)] = VOID
         return mask
+
+    def objects(self, name: str) -> NDArray[Any] | None:
+        return None if self.ids is None else read_labels(self.ids, self.file_page).codes
 
 
 class _Scan(NamedTuple):
@@ -170,6 +177,8 @@ def _are_instances(
         )
     if options.instances is not None:
         return options.instances, ""
+    if len(legend.classes) < 2 and all(scan.pair.objects == scan.pair.mask for scan in scans):
+        return True, ""
     if options.names or len(legend.classes) > 1 or len(values) < 2:
         return False, ""
     fullest = max(scans, key=lambda scan: len(scan.found))
@@ -185,10 +194,18 @@ def _objects(scan: _Scan, name: str, void: Value | None, options: MaskOptions) -
     # 255 may be void in a mask of a few objects, and an id in one of hundreds.
     void = scan.void if void is None or options.void is None else scan.found.get(void)
     share = sum(scan.shares[value] for value, own in scan.found.items() if own not in (0, void))
-    image, file, _, page, file_page = scan.pair
+    image, file, _, page, file_page, ids = scan.pair
     classes = frozenset([name] if share > options.min_area else [])
     return MaskSample(
-        image, classes, file, {name: None}, void, file_page, negative=not share, page=page
+        image,
+        classes,
+        file,
+        {name: None},
+        void,
+        file_page,
+        ids or file,
+        negative=not share,
+        page=page,
     )
 
 
@@ -199,9 +216,9 @@ def _classes(
     for value in scan.found.keys() & name_of.keys():
         own[name_of[value]].append(scan.found[value])
         shares[name_of[value]] += scan.shares[value]
-    image, file, _, page, file_page = scan.pair
+    image, file, _, page, file_page, ids = scan.pair
     classes = frozenset(name for name, share in shares.items() if share > options.min_area)
     ignored = None if void is None else scan.found.get(void)
     return MaskSample(
-        image, classes, file, dict(own), ignored, file_page, negative=not own, page=page
+        image, classes, file, dict(own), ignored, file_page, ids, negative=not own, page=page
     )

@@ -13,7 +13,10 @@ from pgma.data.images import IMAGE_SUFFIXES
 from pgma.errors import PgmaError
 
 VOC_MASKS = ("segmentationclass", "segmentationclassaug")
-MASK_FOLDERS = ("masks", *VOC_MASKS, "mask", "annotations", "labels")
+OBJECT_FOLDERS = ("objects", "segmentationobject")
+# With no folder of images, these may well hold the images themselves.
+_VAGUE_FOLDERS = ("annotations", "labels", *OBJECT_FOLDERS)
+MASK_FOLDERS = ("masks", *VOC_MASKS, "mask", *_VAGUE_FOLDERS)
 _ROLE_WORD = re.compile(r"[-_. ]?(image|img|mask|annotation|label|seg|segmentation|gt)s?$")
 # As `pgma segment` names a stack's later pages.
 _PAGE_ENDING = re.compile(r"(.*)-page(\d+)")
@@ -21,13 +24,17 @@ _MASK_ENDING = re.compile(r"[-_. ]masks?$", re.IGNORECASE)
 
 
 class Pair(NamedTuple):
-    """An image and its mask, or one page of each. `home` is the folder that the set is in."""
+    """An image and its mask, or one page of each. `home` is the folder that the set is in.
+
+    `objects` is a file with an id for each object, which may be the mask itself.
+    """
 
     image: Path
     mask: Path
     home: Path
     page: int
     mask_page: int
+    objects: Path | None = None
 
 
 def find_pairs(folder: LabelFolder) -> list[Pair]:
@@ -51,9 +58,16 @@ def find_pairs(folder: LabelFolder) -> list[Pair]:
         if masks and folder.masks.isdisjoint(below[masks]):
             photos = below[images] if images else directly.get(home, [])
             found = _pair(sorted(photos), images or home, sorted(below[masks]), masks)
-            # With no folder of images, `labels/` may well hold the images themselves.
-            if found or masks.name.lower() not in ("annotations", "labels"):
-                pairs += _keep(folder, found, below[masks], home)
+            if not found and masks.name.lower() in _VAGUE_FOLDERS:
+                continue
+            own = _keep(folder, found, below[masks], home)
+            if ids := next((named[name] for name in OBJECT_FOLDERS if name in named), None):
+                numbered = _pair(sorted(photos), images or home, sorted(below[ids]), ids)
+                files = {
+                    (x.image, x.page): x.mask for x in _keep(folder, numbered, below[ids], home)
+                }
+                own = [pair._replace(objects=files.get((pair.image, pair.page))) for pair in own]
+            pairs += own
     paired = {pair.image for pair in pairs} | folder.masks
     for home, files in directly.items():
         masks_here = [x for x in files if _MASK_ENDING.search(x.stem) and x not in paired]

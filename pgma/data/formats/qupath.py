@@ -70,7 +70,7 @@ def qupath_drawings(path: Path, features: list[Feature], skipped: list[str]) -> 
     # Cells are found within an annotation that only marks where to look.
     detected = not all(map(_is_annotation, features))
     planes: dict[int, list[Shape]] = defaultdict(list)
-    for feature, name in zip(features, names, strict=True):
+    for number, (feature, name) in enumerate(zip(features, names, strict=True)):
         plane = feature["geometry"].get("plane", {})
         if name is None and (classified or (detected and _is_annotation(feature))):
             skipped.append(f"objects with no class in {path.name}")
@@ -80,7 +80,11 @@ def qupath_drawings(path: Path, features: list[Feature], skipped: list[str]) -> 
             skipped.append(f"objects at later times in {path.name}")
         else:
             label = None if name == "Ignore*" else name or UNNAMED
-            planes[int(plane.get("z", 0))] += _shapes(label, feature["geometry"])
+            parts = _shapes(label, feature["geometry"])
+            # QuPath keeps all the points of a class in one feature.
+            planes[int(plane.get("z", 0))] += (
+                x._replace(group=number) if x.kind == "rings" else x for x in parts
+            )
     return [
         Drawing(path, path.stem, shapes, any_suffix=True, page=page)
         for page, shapes in sorted(planes.items())

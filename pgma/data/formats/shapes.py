@@ -5,7 +5,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -31,12 +31,15 @@ UNNAMED = "object"
 # A box that a class's outlines span this much of was drawn round them.
 _SPANNED = 0.7
 
+type Window = tuple[slice, slice]
+
 
 class Shape(NamedTuple):
     """One drawn region, in pixels. A label of None marks void.
 
     "rings" are an outer polygon and its holes. A "bitmap" is a corner and a function that decodes
-    it. An "unknown" shape has only the tool's name for it.
+    it. An "unknown" shape has only the tool's name for it. Shapes that share a `group` are one
+    object, and a `crowd` is many.
     """
 
     label: str | None
@@ -44,6 +47,8 @@ class Shape(NamedTuple):
         "box", "polygons", "rings", "rle", "outline", "ellipse", "line", "bitmap", "unknown"
     ]
     geometry: Any
+    group: Hashable = None
+    crowd: bool = False
 
     def flaw(self, size: tuple[int, int] | None) -> str | None:
         """Why the shape marks nothing on an image of this size, if so."""
@@ -89,21 +94,19 @@ def box_around(label: str | None, points: Iterable[Sequence[float]]) -> Shape:
     return Shape(label, "box", tuple(round(x, 6) for x in (min(xs), min(ys), max(xs), max(ys))))
 
 
-def _draw(shape: Shape, size: tuple[int, int]) -> NDArray[Any]:
+def _draw(shape: Shape, size: tuple[int, int], reach: float = math.inf) -> NDArray[Any]:
     width, height = size
     if shape.kind == "box":
         return fill_boxes([shape.geometry], size)
     if shape.kind == "polygons":
-        if not all(np.isfinite(each).all() for each in shape.geometry):
-            raise ValueError("a point is not a number")
         # pycocotools' memory grows with an outline's length, even far outside the image.
-        outlines = [each.clip(-4 * max(size), 4 * max(size)).tolist() for each in shape.geometry]
+        outlines = [each.clip(-reach, reach).tolist() for each in shape.geometry]
         parts = coco_masks.frPyObjects(outlines, height, width)
         return coco_masks.decode(coco_masks.merge(parts))
     if shape.kind == "rings":
         outer, *holes = shape.geometry
-        filled = _draw(Shape(None, "polygons", [outer]), size)
-        return filled > _draw(Shape(None, "polygons", holes), size) if holes else filled
+        filled = _draw(Shape(None, "polygons", [outer]), size, reach)
+        return filled > _draw(Shape(None, "polygons", holes), size, reach) if holes else filled
     if shape.kind == "rle":
         rle = shape.geometry
         if list(rle["size"]) != [height, width]:
@@ -122,6 +125,22 @@ def _draw(shape: Shape, size: tuple[int, int]) -> NDArray[Any]:
         corner, decode = shape.geometry
         canvas.paste(1, corner, Image.fromarray(decode()))
     return np.asarray(canvas)
+
+
+def _patch(shape: Shape, size: tuple[int, int]) -> tuple[Window, NDArray[np.bool_]]:
+    """A shape within its own box, so that thousands of small ones are quick to draw."""
+    if shape.kind not in ("polygons", "rings", "outline"):
+        x0, y0, x1, y1 = bounds(drawn := _draw(shape, size) > 0)
+        return np.s_[y0:y1, x0:x1], drawn[y0:y1, x0:x1].copy()
+    is_outline = shape.kind == "outline"
+    rings = [np.reshape(x, (-1, 2)) for x in ([shape.geometry] if is_outline else shape.geometry)]
+    if not np.isfinite(points := np.concatenate(rings)).all():
+        raise ValueError("a point is not a number")
+    x0, y0 = corner = (points.min(axis=0) - 1).clip(0, np.subtract(size, 1)).astype(int)
+    x1, y1 = (points.max(axis=0) + 2).clip(corner + 1, size).astype(int)
+    moved = [(ring - corner).ravel() for ring in rings]
+    shape = shape._replace(geometry=moved[0].tolist() if is_outline else moved)
+    return np.s_[y0:y1, x0:x1], _draw(shape, (int(x1 - x0), int(y1 - y0)), 4 * max(size)) > 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,18 +167,20 @@ class ShapeSample(Sample):
     def _paint(self, label: str | None, size: tuple[int, int], boxes: bool) -> NDArray[np.bool_]:
         """Where a label's shapes lie, with or without its boxes."""
         painted, begun = np.zeros(size[::-1], bool), False
+        for shape in self.shapes:
+            own = shape.label == label and (boxes or shape.kind != "box")
+            if own or (shape.label == BACKGROUND and begun):
+                window, inside = self._patch(shape, size)
+                painted[window][inside], begun = own, True
+        return painted
+
+    def _patch(self, shape: Shape, size: tuple[int, int]) -> tuple[Window, NDArray[np.bool_]]:
         try:
-            for shape in self.shapes:
-                if shape.label == label and (boxes or shape.kind != "box"):
-                    painted |= _draw(shape, size) > 0
-                    begun = True
-                elif shape.label == BACKGROUND and begun:
-                    painted &= _draw(shape, size) == 0
+            return _patch(shape, size)
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise PgmaError(
                 f"A shape on {self.image} is damaged ({error}): export its labels again."
             ) from None
-        return painted
 
     def _canvas(self) -> tuple[int, int]:
         size = self.size or self.picture().size
@@ -176,6 +197,19 @@ class ShapeSample(Sample):
         if any(shape.label is None for shape in self.shapes):
             mask[self._paint(None, size, boxes=True)] = VOID
         return mask
+
+    def objects(self, name: str) -> NDArray[Any] | None:
+        if not (shapes := [each for each in self._own(name, boxes=False) if not each.crowd]):
+            return None
+        size, numbers, patches = self._canvas(), dict[Hashable, int](), []
+        for place, shape in enumerate(shapes):
+            key = place if shape.group is None else (shape.group,)
+            patches.append((numbers.setdefault(key, len(numbers) + 1), *self._patch(shape, size)))
+        ids = np.zeros(size[::-1], np.int32)
+        # Where objects overlap, the smaller keeps the pixels.
+        for number, window, inside in sorted(patches, key=lambda patch: -patch[2].sum()):
+            ids[window][inside] = number
+        return ids
 
     def _own(self, name: str, boxes: bool) -> list[Shape]:
         return [x for x in self.shapes if x.label == name and (x.kind == "box") == boxes]
@@ -202,7 +236,7 @@ class ShapeSample(Sample):
         if finer := self._own(name, boxes=False):
             if not (boxes := self._bare_boxes(name, self._paint(name, size, boxes=False))):
                 return None
-            around = (bounds(_draw(shape, size) > 0) for shape in finer)
+            around = (bounds(_draw(shape, size, 4 * max(size)) > 0) for shape in finer)
             boxes += [box for box in around if any(box)]
         if size == picture.size:
             return boxes
