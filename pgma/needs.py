@@ -84,6 +84,22 @@ class Marks:
 
 
 @dataclass(frozen=True)
+class Known:
+    """How much of each cell is marked as the target or as not it, in [0, 1]: (B, K, h, w).
+
+    It is on the layer's grid, and scaled to peak at one. `Mask` is zero on unknown pixels, so the
+    background is `(known - mask).clamp(min=0)`.
+    """
+
+    layer: str
+
+
+@dataclass(frozen=True)
+class KnownMarks:
+    """How much of each cell of `Marks` is known. It has one cell if no pixel is unknown."""
+
+
+@dataclass(frozen=True)
 class Text:
     """The target's name as a unit vector: (B, C)."""
 
@@ -169,7 +185,19 @@ class Either:
 
 
 type Need = (
-    Query | Support | Mask | Marks | Text | Words | Output | Step | Assembled | EachExample | Either
+    Query
+    | Support
+    | Mask
+    | Marks
+    | Known
+    | KnownMarks
+    | Text
+    | Words
+    | Output
+    | Step
+    | Assembled
+    | EachExample
+    | Either
 )
 
 

@@ -19,7 +19,7 @@ from pgma.models.backbones import Backbones
 from pgma.models.graph import Graph
 from pgma.models.plan import Node, compute
 from pgma.models.recipe import Recipe
-from pgma.needs import Marks, Need, Output, Query, Support, Text, Words
+from pgma.needs import KnownMarks, Marks, Need, Output, Query, Support, Text, Words
 from pgma.registry import AFFINITIES, ASSEMBLERS, DECODERS, PRIORS
 from pgma.tasks import EVERYTHING, Pair
 
@@ -69,6 +69,9 @@ class Case:
             case Marks():
                 masks = [self._mask(kind) for kind in self.masks[: self.shots]]
                 return torch.stack(masks, dim=1)
+            case KnownMarks():
+                kinds = self.masks[::-1] if self.seed % 2 else ("full",) * 3
+                return torch.stack([self._mask(kind) for kind in kinds[: self.shots]], dim=1)
             case Text():
                 return torch.nn.functional.normalize(torch.randn(self.batch, WIDTH), dim=-1)
         assert isinstance(leaf, Words)
@@ -114,7 +117,8 @@ class _Bench:
         leaves = sorted({leaf for n in self.nodes for leaf in n.leaves}, key=lambda n: repr(n.leaf))
         made: dict[Node, Tensor] = {node: case.make(node.leaf) for node in leaves}
         reverse = {
-            n: x.flip(1) if isinstance(n.leaf, Support | Marks) else x for n, x in made.items()
+            n: x.flip(1) if isinstance(n.leaf, Support | Marks | KnownMarks) else x
+            for n, x in made.items()
         }
         alone = {node: each[-1:] for node, each in made.items()}
         return [[compute(n, values) for n in self.nodes] for values in (made, reverse, alone)]

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from pgma.affinities.base import Affinity, all_cosines
 from pgma.maps import unit_vectors
-from pgma.needs import Mask, Query, Step, Support
+from pgma.needs import Known, Mask, Query, Step, Support
 from pgma.registry import AFFINITIES
 
 
@@ -18,13 +18,13 @@ def masked_vectors(features: Tensor, mask: Tensor) -> Tensor:
 class CrossAffinity(Affinity):
     """The cosine between query and example positions (equation 4).
 
-    With `masked`, as published, the examples' backgrounds score zero.
+    With `masked`, as published, the examples' backgrounds score zero. Unknown positions always do.
     """
 
     def __init__(self, *, layer: str, masked: bool = False) -> None:
         super().__init__()
         support = Support(layer)
-        keys = Step(masked_vectors, support, Mask(layer)) if masked else Step(unit_vectors, support)
+        keys = Step(masked_vectors, support, Mask(layer) if masked else Known(layer))
         self.needs = (Step(unit_vectors, Query(layer)), keys)
 
     def forward(self, query: Tensor, support: Tensor) -> Tensor:

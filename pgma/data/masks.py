@@ -202,12 +202,33 @@ def _from_image(image: Image.Image, name: str) -> LabelImage:
     return _from_array(images.to_array(np.asarray(image), name), name, lossy)
 
 
+def _opened(source: ImageLike, page: int = 0) -> tuple[ImageLike, str]:
+    if isinstance(source, str | os.PathLike):
+        return images.open_image(source, str(source), page), str(source)
+    return source, "The mask"
+
+
+def read_ids(source: ImageLike) -> LabelImage:
+    """An id for each object. Values are taken as they are, and never for a soft edge."""
+    source, name = _opened(source)
+    if isinstance(source, Image.Image):
+        if source.format in ("JPEG", "MPO"):
+            raise PgmaError(f"{name} holds ids of objects, which JPEG has blurred: save it as PNG.")
+        with images.decoding(name):
+            turn = images.exif_turn(source)
+            source = np.asarray(source if turn is None else source.transpose(turn))
+    ids = images.to_array(source, name)
+    if ids.ndim == 3:
+        grey = ids.shape[2] < 3 or (ids[..., 1:3] == ids[..., :1]).all()
+        ids = ids[..., 0] if grey else pack(ids)
+    if (ids.dtype.kind == "f" and (ids % 1).any()) or ids.max() >= 2**31:
+        raise PgmaError(f"{name} does not hold ids of objects: give whole numbers, and 0 for none.")
+    return LabelImage(np.where(ids < 0, VOID, ids.astype(np.int32)), False, name)
+
+
 def read_labels(source: ImageLike, page: int = 0) -> LabelImage:
     """Every class in a mask, or in one page of a file of them."""
-    name = "The mask"
-    if isinstance(source, str | os.PathLike):
-        name = str(source)
-        source = images.open_image(source, name, page)
+    source, name = _opened(source, page)
     if isinstance(source, Image.Image):
         with images.decoding(name):
             return _from_image(source, name)

@@ -17,7 +17,7 @@ class View(NamedTuple):
     features: Tensor  # (C, h, w)
     image: Tensor  # (3, S, S), RGB in [0, 1]
     masks: Tensor  # (T, S, S): how much of each pixel each target covers
-    labelled: Tensor  # (T,): whether this is an example of the target, or else says nothing of it
+    known: Tensor  # (T, S, S): how much of each pixel is marked, as the target or as not it
 
 
 class Head(nn.Module, ABC):

@@ -168,4 +168,4 @@ def _loss(logits: Tensor, points: Points) -> Tensor:
     entropy = F.binary_cross_entropy_with_logits(logits, truth, reduction="none")
     both, either = ((x * weights).sum(dim=(0, 1)) for x in (found * truth, found + truth))
     dice = 1 - 2 * both / either.clamp(min=1e-6)
-    return (entropy * weights.sqrt()).sum() / weights.sqrt().sum() + dice.mean()
+    return (entropy * weights.sqrt()).sum() / weights.sqrt().sum().clamp(min=1e-6) + dice.mean()

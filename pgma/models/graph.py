@@ -19,6 +19,8 @@ from pgma.needs import (
     Assembled,
     EachExample,
     Either,
+    Known,
+    KnownMarks,
     Marks,
     Mask,
     Need,
@@ -88,7 +90,7 @@ class Graph(nn.Module):
                 if text_only or (isinstance(need, Support) and not has.kinds):
                     return None
                 return self._leaf(type(need)(self.backbones.use(layer)))
-            case Marks():
+            case Marks() | KnownMarks():
                 return self._leaf(need) if has.kinds else None
             case Text() | Words():
                 return self._leaf(need) if has.text else None
@@ -96,6 +98,8 @@ class Graph(nn.Module):
                 return self._masks(has)
             case Mask(str(layer)):
                 return self.resolve(Step(mask_on_grid, Mask(), Support(layer)), has)
+            case Known(layer):
+                return self.resolve(Step(mask_on_grid, KnownMarks(), Support(layer)), has)
             case Output():
                 return self.output(need.kind, need.part, None, has, inherits)
             case Step():

@@ -21,7 +21,7 @@ from pgma.models.marks import marks_of
 from pgma.models.plan import Node, Plan, Values, compute
 from pgma.models.recipe import Recipe
 from pgma.models.weights import checksums, extend
-from pgma.needs import Marks, Part, Query, Support, Text
+from pgma.needs import KnownMarks, Marks, Part, Query, Support, Text
 from pgma.registry import DECODERS, Spec
 from pgma.tasks import EVERYTHING, PRESETS, Inputs, Kind, Pair, PairLike, Preset, Task
 from pgma.transient import Transient
@@ -207,16 +207,20 @@ class Model(nn.Module):
         marks: Tensor | None,
         kinds: Tensor | None,
         text: Sequence[str] | None,
+        known: Tensor | None = None,
     ) -> Values:
         """The plan's inputs that come from a batch of prompts with equally many examples.
 
-        `features` are (B * K, C, h, w), `marks` (B, K, H, W) and `kinds` (B, K).
+        `features` are (B * K, C, h, w), `marks` (B, K, H, W) and `kinds` (B, K). `known` is like
+        `marks`, and says how much of each cell is not unknown: by default, all.
         """
         inputs: dict[object, Tensor] = {}
         if marks is not None and kinds is not None:
             inputs = {Support(x): each.unflatten(0, kinds.shape) for x, each in features.items()}
             wide = wide_dtype(self.compute_dtype)
             inputs |= {Marks(): marks.to(self.device, wide), Kinds(): kinds.to(self.device)}
+            known = marks.new_ones(*kinds.shape, 1, 1) if known is None else known
+            inputs[KnownMarks()] = known.to(self.device, wide)
         with self.autocast():
             if text and Text() in plan.leaves:
                 inputs[Text()] = torch.cat([self.backbones.embed([name]) for name in text])

@@ -8,7 +8,7 @@ from torch import Tensor
 from pgma.assemble import Assembler
 from pgma.maps import resize, stack
 from pgma.models.plan import Node, compute
-from pgma.needs import Marks, Query, Support
+from pgma.needs import KnownMarks, Marks, Query, Support
 from pgma.tasks import Kind
 
 
@@ -76,4 +76,4 @@ class ForEachExample:
 def _one(leaf: object, value: Tensor, shot: int) -> Tensor:
     if isinstance(leaf, Query):
         return value[:, shot]
-    return value[:, shot : shot + 1] if isinstance(leaf, Support | Marks) else value
+    return value[:, shot : shot + 1] if isinstance(leaf, Support | Marks | KnownMarks) else value

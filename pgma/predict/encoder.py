@@ -22,11 +22,15 @@ from pgma.tasks import Kind
 
 @dataclass(frozen=True)
 class Shot:
-    """One example as a task reads it. `marks` is its mask, filled boxes or ones, shrunk."""
+    """One example as a task reads it. `marks` is its mask, filled boxes or ones, shrunk.
+
+    `known` is shrunk alike, or None if no pixel is unknown.
+    """
 
     picture: Picture
     marks: Tensor
     kind: Kind
+    known: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -48,12 +52,15 @@ class Encoder:
         """The plan's inputs that come from a batch of prompts with equally many shots."""
         shots = [shot for prompt in prompts for shot in prompt.shots]
         features = self([shot.picture for shot in shots], plan.support_layers)
-        marks = kinds = None
+        marks = kinds = known = None
         if shots:
             marks = torch.stack([shot.marks for shot in shots]).unflatten(0, (len(prompts), -1))
             kinds = torch.tensor([shot.kind for shot in shots]).unflatten(0, (len(prompts), -1))
+        if any(shot.known is not None for shot in shots):
+            each_known = [torch.ones_like(x.marks) if x.known is None else x.known for x in shots]
+            known = torch.stack(each_known).unflatten(0, (len(prompts), -1))
         text = [each.text for each in prompts if each.text is not None]
-        return self.model.prompt_inputs(plan, features, marks, kinds, text)
+        return self.model.prompt_inputs(plan, features, marks, kinds, text, known)
 
     def query_inputs(self, plans: Sequence[Plan], pictures: Sequence[Picture]) -> Values:
         """The plans' inputs that come from a batch of queries."""

@@ -32,11 +32,12 @@ SIDE = 256
 
 
 class _LeftOut(NamedTuple):
-    """An example's picture, its (SIDE, SIDE) mask, and the decoder's logits without it."""
+    """An example, with (SIDE, SIDE) maps, and the decoder's logits without it."""
 
     fold: int
     picture: Picture
     truth: Tensor
+    known: Tensor
     logits: Tensor
 
 
@@ -54,7 +55,7 @@ def try_heads(
     tried = [
         place
         for place, own in enumerate(left_out)
-        if not (named[place] and sum(_iou(x.logits, x.truth) for x in own) > KNOWN_IOU * len(own))
+        if not (named[place] and sum(_iou(x.logits, x) for x in own) > KNOWN_IOU * len(own))
     ]
     scores = torch.zeros(len(targets), len(STRENGTHS))
     for fold in range(FOLDS):
@@ -70,7 +71,7 @@ def try_heads(
                 (own,) = fitted.logits(encoder, each.picture, [index])
                 for column, strength in enumerate(STRENGTHS):
                     voted = vote(each.logits, own, len(left_out[place]), strength)
-                    scores[place, column] += _iou(voted, each.truth)
+                    scores[place, column] += _iou(voted, each)
                 scores[place, 0] += LEAST_GAIN[named[place]]
     return [STRENGTHS[best] for best in scores.argmax(dim=1)]
 
@@ -91,10 +92,12 @@ def _decode(
             encoding = encode_target(encoder, Target(None, kept, target.text), task, "", zoom=1)
         for each in held:
             ((logits, _),) = run_prompts(encoder, [each.picture], [(encoding.plan, encoding.whole)])
-            yield _LeftOut(fold, each.picture, shrink(np.asarray(each.mask), SIDE), logits[0])
+            truth, marked = shrink(np.asarray(each.mask), SIDE), each.known
+            known = torch.ones_like(truth) if marked is None else shrink(marked, SIDE)
+            yield _LeftOut(fold, each.picture, truth, known, logits[0])
 
 
-def _iou(logits: Tensor, truth: Tensor) -> float:
-    found = resize(logits, truth.shape) > 0
-    both = truth[found].sum()
-    return float(both / (truth.sum() + found.sum() - both))
+def _iou(logits: Tensor, example: _LeftOut) -> float:
+    found = resize(logits, example.truth.shape) > 0
+    both = example.truth[found].sum()
+    return float(both / (example.truth.sum() + example.known[found].sum() - both))

@@ -1,6 +1,6 @@
 """Encoding a target for a model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pgma.data.pictures import Box
 from pgma.data.regions import boxes_around, fill_boxes, shrink
 from pgma.models import Model
 from pgma.models.plan import Plan
@@ -63,12 +64,22 @@ def marks_of(example: Example, kind: Kind) -> NDArray[np.bool_]:
     return np.ones(example.picture.size[::-1], bool) if mask is None else mask
 
 
+def _shots(example: Example, kind: Kind, boxes: Sequence[Box]) -> list[Shot]:
+    """Some parts of an example, as a task reads them."""
+    marks, known = marks_of(example, kind), example.known if kind is Kind.MASK else None
+    shots = []
+    for box in boxes:
+        part = np.s_[box[1] : box[3], box[0] : box[2]]
+        own = None if known is None else shrink(known[part])
+        shots.append(Shot(example.picture.crop(box), shrink(marks[part]), kind, own))
+    return shots
+
+
 def to_prompt(target: Target, task: Task) -> Prompt:
     """What a task reads from a target."""
     shots = []
     for example in () if task.kind is None else target.examples:
-        kind = kind_of(example, task)
-        shots.append(Shot(example.picture, shrink(marks_of(example, kind)), kind))
+        shots += _shots(example, kind_of(example, task), tiles(example.picture.size, 1))
     return Prompt(target.text if task.text else None, shots)
 
 
@@ -116,8 +127,6 @@ def encode_target(
         count = max(TILES_AN_EXAMPLE // len(shown), 1)
         size = example.picture.size
         boxes = tiles(size, 1 if shot.kind is Kind.BARE else min(zoom, most_zoom(size)))
-        for x0, y0, x1, y1 in example_tiles(marks, boxes, count):
-            tile = example.picture.crop((x0, y0, x1, y1))
-            shots.append(Shot(tile, shrink(marks[y0:y1, x0:x1]), shot.kind))
+        shots += _shots(example, shot.kind, example_tiles(marks, boxes, count))
         example.picture.release()
     return Encoding(plan, whole, zoom, encode(Prompt(prompt.text, shots)), ignored)

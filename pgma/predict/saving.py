@@ -21,10 +21,14 @@ from pgma.storage.archive import under
 from pgma.storage.prompts import SavedPrompt
 
 
+def _tensor(content: bytes) -> Tensor:
+    return torch.frombuffer(bytearray(content), dtype=torch.uint8)
+
+
 def _png(image: Image.Image) -> Tensor:
     # Pixels alone: a photo's own file may say where it was taken.
     bare = Image.frombytes(image.mode, image.size, image.tobytes())
-    return torch.frombuffer(bytearray(encode_image(bare, compress_level=1)), dtype=torch.uint8)
+    return _tensor(encode_image(bare, compress_level=1))
 
 
 def _made_by(model: Model) -> str:
@@ -43,6 +47,8 @@ def pack_targets(
                 example.picture.release()
             if (mask := example.mask) is not None:
                 tensors[f"mask/{number}/{index}"] = _png(Image.fromarray(mask))
+            for name, packed in example.packed.items():
+                tensors[f"packed/{number}/{index}/{name}"] = _tensor(packed)
             examples.append({"image": image, "boxes": example.boxes})
         for view, values in (("whole", encoding.whole), ("close", encoding.close)):
             tensors |= {f"{view}/{number}/{index}": each for index, each in enumerate(values)}
@@ -62,10 +68,13 @@ def unpack_targets(saved: SavedPrompt, name: str) -> list[Target]:
             int(k): Image.open(io.BytesIO(x.numpy().tobytes()), formats=["PNG"])
             for k, x in under(f"mask/{number}/", saved.tensors).items()
         }
-        examples = [
-            Example(pictures[each["image"]], masks.get(index), each["boxes"])
-            for index, each in enumerate(entry["examples"])
-        ]
+        examples = []
+        for index, each in enumerate(entry["examples"]):
+            example = Example(pictures[each["image"]], masks.get(index), each["boxes"])
+            packed = under(f"packed/{number}/{index}/", saved.tensors)
+            examples.append(
+                example.with_packed({k: x.numpy().tobytes() for k, x in packed.items()})
+            )
         targets.append(Target(entry["name"], examples, entry["text"]))
     return targets
 

@@ -1,8 +1,10 @@
 """What a user shows and names."""
 
+import copy
 import hashlib
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from compression import zstd
 from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any
@@ -12,54 +14,136 @@ from numpy.typing import NDArray
 
 from pgma.data.images import ImageLike
 from pgma.data.labelled import LabelledSet, Sample, as_words
-from pgma.data.masks import Value, read_labels
+from pgma.data.masks import VOID, LabelImage, Value, read_ids, read_labels
 from pgma.data.pictures import Picture
 from pgma.errors import PgmaError
 from pgma.limits import MAX_EXAMPLES
+from pgma.predict.places import Places, check_boxes
+
+type Bits = NDArray[np.bool_]
 
 
 class Example:
     """An image of the target, with its mask, its box, or neither.
 
-    `box` is (x0, y0, x1, y1) in pixels, or a list of those. `value` picks one class of a mask
-    that holds several, and `instances` says whether its values are ids of objects of one class.
-    An empty mask makes a negative example: "nothing here is the target". `notes` say how the
-    image and the mask were read.
+    - `mask`: an empty one makes a negative example: "nothing here is the target". Its void pixels
+      are unknown. `value` picks one class of a mask that holds several, and `instances` says
+      whether its values are ids of objects of one class.
+    - `box`: (x0, y0, x1, y1) in pixels, or a list of those.
+    - `objects`: an id for each object, and 0 for none. Beside a mask, they say how it splits.
+    - `background`: a mask of what is not the target. Pixels in neither mask are then unknown.
+
+    `notes` say how the image and the mask were read.
     """
 
     def __init__(
         self,
         image: ImageLike | Picture,
         mask: ImageLike | None = None,
-        box: Sequence[float] | Sequence[Sequence[float]] | None = None,
+        box: Places | None = None,
         *,
         value: Value | tuple[int, ...] | None = None,
         instances: bool | None = None,
+        objects: ImageLike | None = None,
+        background: ImageLike | None = None,
     ) -> None:
-        if mask is not None and box is not None:
+        if box is not None and any(each is not None for each in (mask, objects, background)):
             raise PgmaError("An example has both a mask and a box: give just one.")
         if mask is None and value is not None:
             raise PgmaError("A value picks a class of a mask: give the mask too.")
         self.picture = Picture.of(image)
-        self.boxes = None if box is None else self._check_boxes(box)
-        self._bits: NDArray[np.uint8] | None = None
+        self.boxes = None if box is None else check_boxes(box, self.picture)
         self.notes = [f"{self.picture.name}: {note}." for note in self.picture.notes]
+        shown = known = ids = None
+        if objects is not None:
+            shown, known, ids = self._read(read_ids(objects), instances=True)
         if mask is not None:
-            labels = read_labels(mask)
-            aligned = self.picture.align(labels.pick(value, instances).view(np.uint8), labels.name)
-            self._bits = np.packbits(aligned, axis=1)
-            if value is None and (count := len(labels.classes)) > 1:
+            shown, known, own = self._read(read_labels(mask), value, instances)
+            ids = own if ids is None else ids
+        if background is not None:
+            known = self._read(read_labels(background))[0]
+            shown = np.zeros_like(known) if shown is None else shown
+            if not (known := known | shown).any():
+                raise PgmaError(f"{self.picture.name} has no stroke: mark the target on it.")
+        self._keep(shown, known, ids)
+
+    def _read(
+        self,
+        labels: LabelImage,
+        value: Value | tuple[int, ...] | None = None,
+        instances: bool | None = None,
+    ) -> tuple[Bits, Bits | None, NDArray[Any] | None]:
+        """The target's pixels, those that are not void, and any ids of objects."""
+        shown, known, ids = labels.pick(value, instances), None, None
+        if labels.void is not None:
+            known = self._aligned(shown | ~labels.where(labels.void), labels)
+        if value is None and ((count := len(labels.classes)) > 1 or instances):
+            ids = self._aligned(labels.codes, labels)
+            if count > 1 and not instances:
                 self.notes.append(
                     f"{labels.name}: its {count} values are read as ids of objects of one class. "
                     f"If they are classes, pick one with --value."
                 )
+        return self._aligned(shown, labels), known, ids
+
+    def _aligned(self, array: NDArray[Any], labels: LabelImage) -> NDArray[Any]:
+        wide = array if array.dtype == bool else array.astype(np.int32)
+        return self.picture.align(wide, labels.name)
+
+    def _keep(self, mask: Bits | None, known: Bits | None, ids: NDArray[Any] | None) -> None:
+        self._bits = None if mask is None else np.packbits(mask, axis=1)
+        # Compressed, since a prompt may hold a hundred large examples.
+        self.packed: dict[str, bytes] = {}
+        if known is not None and not known.all():
+            self.packed["known"] = zstd.compress(known.tobytes())
+        if ids is not None and (ids := ids * mask).any():
+            self.packed["objects"] = zstd.compress(ids.astype(np.int32).tobytes())
+
+    @classmethod
+    def of_arrays(
+        cls,
+        picture: Picture,
+        mask: Bits,
+        known: Bits | None = None,
+        objects: NDArray[Any] | None = None,
+    ) -> Example:
+        """From upright arrays, which are taken as they are."""
+        example = cls(picture)
+        example._keep(mask, known, objects)
+        return example
+
+    def with_packed(self, packed: Mapping[str, bytes]) -> Example:
+        """This example with the `packed` of a saved one: its known pixels and its objects."""
+        example = copy.copy(self)
+        example.packed = dict(packed)
+        return example
+
+    def _unpack(self, name: str, dtype: type) -> NDArray[Any] | None:
+        if name not in self.packed:
+            return None
+        width, height = self.picture.size
+        raw = zstd.ZstdDecompressor().decompress(self.packed[name], 4 * width * height)
+        return np.frombuffer(bytearray(raw), dtype).reshape(height, width)
 
     @property
-    def mask(self) -> NDArray[np.bool_] | None:
+    def mask(self) -> Bits | None:
         """(H, W), on the upright image."""
         if self._bits is None:
             return None
         return np.unpackbits(self._bits, axis=1, count=self.picture.size[0]).view(bool)
+
+    @property
+    def known(self) -> Bits | None:
+        """(H, W): the pixels that are marked as the target or as not it. None if all are."""
+        return self._unpack("known", bool)
+
+    @property
+    def objects(self) -> NDArray[np.int32] | None:
+        """(H, W) ids, or None if the example does not say how its mask splits.
+
+        A pixel of the mask has the id 0 if it is in no one object, as in a crowd.
+        """
+        return self._unpack("objects", np.int32)
 
     @property
     def has_mask(self) -> bool:
@@ -69,30 +153,12 @@ class Example:
     def key(self) -> str:
         """A digest of the content."""
         marks = repr(self.boxes).encode() if self._bits is None else self._bits.tobytes()
-        return hashlib.sha256(self.picture.key.encode() + marks).hexdigest()
+        more = b"".join(name.encode() + each for name, each in sorted(self.packed.items()))
+        return hashlib.sha256(self.picture.key.encode() + marks + more).hexdigest()
 
     @property
     def negative(self) -> bool:
         return self._bits is not None and not self._bits.any()
-
-    def _check_boxes(self, box: Any) -> list[list[float]]:
-        try:
-            boxes = np.atleast_2d(np.asarray(box, float))
-        except TypeError, ValueError:
-            boxes = np.empty(0)
-        if boxes.ndim != 2 or boxes.shape[1] != 4 or not boxes.size or not np.isfinite(boxes).all():
-            raise PgmaError(f"{box!r} is not a box: give (x0, y0, x1, y1) in pixels.")
-        width, height = self.picture.size
-        where = "" if self.picture.name == "The image" else f" on {self.picture.name}"
-        for x0, y0, x1, y1 in boxes:
-            shown = f"The box ({x0:g}, {y0:g}, {x1:g}, {y1:g}){where}"
-            if x1 <= x0 or y1 <= y0:
-                raise PgmaError(f"{shown} is empty: give two corners, not a width and a height.")
-            if x1 <= 0 or y1 <= 0 or x0 >= width or y0 >= height:
-                raise PgmaError(f"{shown} is outside its {width} x {height} image: check it.")
-            if max(x1, y1) <= 1 and (boxes % 1).any():
-                raise PgmaError(f"{shown} looks like fractions of the image: give it in pixels.")
-        return boxes.tolist()
 
     @classmethod
     def of_sample(cls, sample: Sample, name: str, picture: Picture | None = None) -> Example:
@@ -100,7 +166,12 @@ class Example:
         picture = picture or sample.picture()
         if sample.boxes(name) and (boxes := sample.boxes_on(picture, name)):
             return cls(picture, box=boxes)
-        return cls(picture, sample.mask_on(picture, name) == 1)
+        return _masked(sample, name, picture)
+
+
+def _masked(sample: Sample, name: str, picture: Picture) -> Example:
+    labels = sample.mask_on(picture, name)
+    return Example.of_arrays(picture, labels == 1, labels != VOID, sample.objects_on(picture, name))
 
 
 @dataclass(frozen=True, init=False)
@@ -181,14 +252,12 @@ def _exclusive_examples(sample: Sample, classes: Sequence[str]) -> dict[str, Exa
     for name in held:
         # A mask would teach that an object which has only a box is background.
         boxes = sample.boxes_on(picture, name)
-        examples[name] = Example(
-            picture, None if boxes else sample.mask_on(picture, name) == 1, boxes
-        )
+        examples[name] = Example(picture, box=boxes) if boxes else _masked(sample, name, picture)
     areas = {name: int(x.mask.sum()) for name, x in examples.items() if x.mask is not None}
     taken = np.zeros(picture.size[::-1], bool)
     for name in sorted(areas, key=areas.__getitem__):
-        mask = np.asarray(examples[name].mask)
+        mask = np.asarray((example := examples[name]).mask)
         if (mask & taken).any() and (own := mask & ~taken).any():
-            examples[name] = Example(picture, own)
+            examples[name] = Example.of_arrays(picture, own, example.known, example.objects)
         taken |= mask
     return examples

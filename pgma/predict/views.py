@@ -77,13 +77,15 @@ def example_views(
         picture = next(iter(held.values())).picture
         masks = {target: np.asarray(example.mask) for target, example in held.items()}
         boxes = _tiles_of(list(masks.values()), plan.zoom, TILES_TO_FIT_ON // len(by_picture))
-        labelled = torch.tensor([target in held for target in range(len(examples))])
+        marked = {target: example.known for target, example in held.items()}
         for (x0, y0, x1, y1), features, image in look(encoder, plan, picture, boxes):
-            cover = torch.zeros(len(examples), plan.side, plan.side)
+            cover, known = torch.zeros(2, len(examples), plan.side, plan.side)
             for target, mask in masks.items():
                 cover[target] = shrink(mask[y0:y1, x0:x1], plan.side)
+                own = marked[target]
+                known[target] = 1 if own is None else shrink(own[y0:y1, x0:x1], plan.side)
             features = features[0].to("cpu", torch.bfloat16 if brief else torch.float32)
-            yield View(features, image[0].cpu(), cover, labelled)
+            yield View(features, image[0].cpu(), cover, known)
 
 
 def _tiles_of(masks: Sequence[NDArray[np.bool_]], zoom: int, count: int) -> list[Box]:

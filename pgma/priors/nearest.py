@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pgma.maps import widen
-from pgma.needs import Mask, Output
+from pgma.needs import Known, Mask, Output
 from pgma.priors.base import Prior
 from pgma.registry import PRIORS, Spec
 
@@ -20,12 +20,13 @@ class NearestPrior(Prior):
 
     def __init__(self, *, layer: str, affinity: Spec = "cross") -> None:
         super().__init__()
-        self.needs = (Output("affinity", affinity, layer=layer), Mask(layer))
+        self.needs = (Output("affinity", affinity, layer=layer), Mask(layer), Known(layer))
 
-    def forward(self, affinity: Tensor, mask: Tensor) -> Tensor:
-        affinity, mask = affinity.flatten(3), mask.flatten(1)[:, None, None]
+    def forward(self, affinity: Tensor, mask: Tensor, known: Tensor) -> Tensor:
+        affinity = affinity.flatten(3)
+        mask, known = (each.flatten(1)[:, None, None] for each in (mask, known))
         marked, other = (
             widen((affinity * where.to(affinity.dtype)).amax(dim=-1)).clamp(0, 1)
-            for where in (mask >= 0.5, mask < 0.2)
+            for where in (mask >= 0.5, mask < 0.2 * known)
         )
         return torch.stack([marked, other, torch.sigmoid((marked - other) * 8)], dim=1)

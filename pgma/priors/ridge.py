@@ -7,7 +7,7 @@ from einops import rearrange
 from torch import Tensor
 
 from pgma.maps import unit_vectors, widen
-from pgma.needs import Mask, Query, Step, Support
+from pgma.needs import Known, Mask, Query, Step, Support
 from pgma.priors.base import Prior
 from pgma.registry import PRIORS
 
@@ -34,7 +34,7 @@ class RidgePrior(Prior):
         support = Step(self.vectors, *map(Support, layers))
         self.needs = (
             Step(self.vectors, *map(Query, layers)),
-            Step(self.fit, support, Mask(layers[0])),
+            Step(self.fit, support, Mask(layers[0]), Known(layers[0])),
         )
 
     def vectors(self, *features: Tensor) -> Tensor:
@@ -42,13 +42,16 @@ class RidgePrior(Prior):
         each = [unit_vectors(one) if self.unit else one.movedim(-3, -1) for one in features]
         return widen(torch.cat(each, dim=-1))
 
-    def fit(self, vectors: Tensor, mask: Tensor) -> Tensor:
+    def fit(self, vectors: Tensor, mask: Tensor, known: Tensor) -> Tensor:
         """The weights, then the intercept: (B, C + 1)."""
         x = rearrange(vectors, "b k h w c -> b (k h w) c")
-        y = rearrange(mask, "b k h w -> b (k h w) 1")
-        share = y.mean(dim=1, keepdim=True).clamp(1e-4, 1 - 1e-4)
+        y, known = (rearrange(z, "b k h w -> b (k h w) 1") for z in (mask, known.maximum(mask)))
+        # The floor leaves something to fit where nothing is known.
+        known = known.clamp(min=1e-6)
+        share = y.mean(dim=1, keepdim=True) / known.mean(dim=1, keepdim=True)
+        share = share.clamp(1e-4, 1 - 1e-4)
         marked = y * share**-self.balance
-        weight = marked + (1 - y) * (1 - share) ** -self.balance
+        weight = marked + (known - y) * (1 - share) ** -self.balance
         y = marked / weight
         weight = weight / weight.sum(dim=1, keepdim=True)
         x_mean, y_mean = ((each * weight).sum(dim=1, keepdim=True) for each in (x, y))

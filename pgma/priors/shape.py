@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pgma.maps import EPSILON, mean_over_shots, resize, unit_vectors, widen
-from pgma.needs import Mask, Support
+from pgma.needs import Known, Mask, Support
 from pgma.priors.base import Prior
 from pgma.registry import PRIORS
 
@@ -21,16 +21,16 @@ class ShapePrior(Prior):
 
     def __init__(self, *, layer: str) -> None:
         super().__init__()
-        self.needs = (Support(layer), Mask())
+        self.needs = (Support(layer), Mask(), Known(layer))
 
-    def forward(self, support: Tensor, mask: Tensor) -> Tensor:
+    def forward(self, support: Tensor, mask: Tensor, known: Tensor) -> Tensor:
         cells = resize(mask, support.shape[-2:])
 
         def fill(coverage: Tensor) -> Tensor:
             return coverage.square().sum(dim=(2, 3)) / coverage.sum(dim=(2, 3)).clamp(min=EPSILON)
 
         edge = torch.cat([cells[..., 0, :], cells[..., -1, :], cells[..., 0], cells[..., -1]], -1)
-        around = torch.max_pool2d(cells, 5, 1, 2) - torch.max_pool2d(cells, 3, 1, 1)
+        around = (torch.max_pool2d(cells, 5, 1, 2) - torch.max_pool2d(cells, 3, 1, 1)) * known
         vectors = widen(unit_vectors(support))
         inner, outer = ((vectors * where[..., None]).sum(dim=(2, 3)) for where in (cells, around))
         likeness = torch.cosine_similarity(inner, outer, dim=-1, eps=1e-4)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pgma.maps import masked_mean, minmax
-from pgma.needs import EachExample, Mask, Step
+from pgma.needs import EachExample, Known, Mask, Step
 from pgma.priors.base import Prior
 from pgma.priors.ridge import RidgePrior
 from pgma.priors.smoothing import smoothed
@@ -46,7 +46,7 @@ class SharedMeaningPrior(Prior):
         support = EachExample(query)
         self.needs = (
             Step(_unit, query),
-            Step(self.ridge.fit, Step(_unit, support), Mask(layer)),
+            Step(self.ridge.fit, Step(_unit, support), Mask(layer), Known(layer)),
             Step(_prototype, support, Mask(layer)),
         )
 

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pgma.maps import masked_mean
-from pgma.needs import EachExample, Mask, Step, Text, Words
+from pgma.needs import EachExample, Known, Mask, Step, Text, Words
 from pgma.priors.base import Prior
 from pgma.priors.smoothing import smoothed
 from pgma.priors.vocabulary import CLIP_LOGIT_SCALE, VOCABULARY, with_rivals, word_cosines
@@ -44,18 +44,19 @@ class SharedWordsPrior(Prior):
         super().__init__()
         classes = Step(with_rivals, Text(), Words(VOCABULARY))
         query = smoothed(features, layer, affinity, unit)
-        described = Step(self.describe, EachExample(query), Mask(layer), classes)
+        described = Step(self.describe, EachExample(query), Mask(layer), Known(layer), classes)
         cosines = Step(word_cosines, query, classes)
         self.needs = (cosines, described, classes)
 
-    def describe(self, vectors: Tensor, mask: Tensor, classes: Tensor) -> Tensor:
+    def describe(self, vectors: Tensor, mask: Tensor, known: Tensor, classes: Tensor) -> Tensor:
         """For each word, its root share of the target, its share in the masks and its pattern."""
         with torch.autocast(vectors.device.type, enabled=False):
             cosines = word_cosines(vectors, classes).movedim(-1, 2)  # (B, K, V, h, w)
             words = (cosines * CLIP_LOGIT_SCALE).softmax(dim=2)
             inside = (words * mask[:, :, None]).sum(dim=(1, 3, 4))
             usual = 0.01 * DOUBT * mask.mean(dim=(1, 2, 3))[:, None]
-            share = (inside + usual) / (words.sum(dim=(1, 3, 4)) + DOUBT)
+            seen = (words * known.maximum(mask)[:, :, None]).sum(dim=(1, 3, 4))
+            share = (inside + usual) / (seen + DOUBT)
             pattern = _pattern(masked_mean(cosines, mask)[:, None], classes)[:, 0]
             return torch.stack([masked_mean(words, mask).sqrt(), share, pattern], dim=1)
 

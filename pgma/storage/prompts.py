@@ -15,7 +15,7 @@ from pgma.storage.loading import is_shipped, load
 from pgma.storage.models import model_header, rebuild_model
 from pgma.tasks import Preset, Task
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)
