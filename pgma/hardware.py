@@ -50,12 +50,6 @@ def multiplies_in_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and _CPU_HAS_BF16
 
 
-def runs_in_cpu_bf16(x: torch.Tensor) -> bool:
-    """Whether work on `x` goes straight to a CPU's bf16 instructions, with no compiler between."""
-    eager = not torch.compiler.is_compiling()
-    return eager and x.is_cpu and x.dtype == torch.bfloat16 and _CPU_HAS_BF16
-
-
 def gpu_memory(device: torch.device) -> int | None:
     """The bytes that a GPU has, or None for a device that is not one."""
     match device.type:

@@ -3,13 +3,9 @@ import contextlib
 import pytest
 import tiny
 import torch
-import torch.nn.functional as F
 
 import pgma
 from pgma import PgmaError, hardware, processes
-from pgma.backbones import clip_resnet, resnet
-from pgma.backbones.attention import own_attention
-from pgma.hardware import PRECISIONS
 from pgma.predict.encoder import Encoder
 
 NAMES = ["base", "pgma-rn50", "protoformer-rn50"]
@@ -58,33 +54,6 @@ def test_cuda_agrees_with_the_cpu(name):
     compiled = prompt(model.compile())
     for _ in range(3):
         assert compiled(query).probabilities == pytest.approx(on_cpu, abs=0.02)
-
-
-@pytest.mark.parametrize("name", ["pgma-rn50", "protoformer-rn50"])
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_packed_convolutions_give_the_plain_networks_features(name, precision, monkeypatch):
-    def features():
-        backbone = tiny.model(name).to(PRECISIONS[precision]).backbones["visual"].running()
-        seeded = torch.Generator().manual_seed(0)
-        batches = [torch.rand(n, 3, side, side, generator=seeded) for n, side in ((1, 64), (3, 96))]
-        last = backbone.default_layers[-1]
-        return backbone, [backbone(each, [last])[last].float() for each in batches]
-
-    backbone, packed = features()
-    assert any(getattr(each, "relu", False) for each in backbone.modules())
-    for module in (clip_resnet, resnet):
-        monkeypatch.setattr(module, "pack_convolutions", lambda net: net)
-    for own, plain in zip(packed, features()[1], strict=True):
-        assert (own - plain).norm() <= 0.02 * plain.norm()
-
-
-@pytest.mark.parametrize("options", [{}, {"dropout_p": 0.0}, {"is_causal": True}, {"scale": 1.0}])
-def test_own_attention_gives_pytorchs_result(options):
-    q, k, v = torch.randn(3, 2, 3, 20, 16, generator=torch.Generator().manual_seed(0)).bfloat16()
-    exact = F.scaled_dot_product_attention(q.float(), k.float() + 5, v.float(), **options)
-    with own_attention(q):
-        own = F.scaled_dot_product_attention(q, k + 5, v, **options)
-    assert (own - exact).norm() < 0.05 * exact.norm()
 
 
 def test_bf16_gives_the_shipped_decoder_the_gradients_of_fp32():

@@ -44,6 +44,8 @@ class Backbone(nn.Module, ABC):
         super().__init__()
         self.size = size
         self.weights = weights
+        # The layers that its model reads.
+        self.read: set[str] = set()
         # Whatever moves or casts this module does so to the anchor, before any weight is loaded.
         self.register_buffer("anchor", torch.zeros(()), persistent=False)
         self._is_copy = False

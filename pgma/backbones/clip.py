@@ -1,20 +1,17 @@
 """What the CLIP backbones share: loading through open_clip, and the text tower."""
 
-import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from platformdirs import user_cache_path
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from pgma.backbones import kept
 from pgma.backbones.base import TextBackbone
-from pgma.backbones.weights import HUB
+from pgma.backbones.published import Published
 from pgma.errors import unknown_name
-from pgma.files import atomic_path
 
 TEMPLATES = (
     "a photo of a {}.",
@@ -25,30 +22,25 @@ TEMPLATES = (
     "a photo of a large {}.",
     "there is a {} in the scene.",
 )
-# A list this long is a vocabulary: it takes seconds to embed, and is the same in every run.
-KEEP_ON_DISK_FROM = 100
 
 
-class Clip(TextBackbone):
-    """A CLIP model by its open_clip name. `config` overrides the architecture's sizes."""
+class Clip(Published, TextBackbone):
+    """A CLIP model by its open_clip name."""
 
-    def __init__(
-        self, *, name: str, size: int, weights: str = HUB, config: Mapping[str, Any] | None = None
-    ) -> None:
-        super().__init__(size=size, weights=weights)
-        self.name = name
-        self.config = dict(config or {})
-
-    def build(self) -> nn.Module:
+    def source(self) -> tuple[str, str]:
         import open_clip
 
         if self.name not in open_clip.list_models():
             raise unknown_name("open_clip model", self.name, open_clip.list_models())
-        config = open_clip.get_model_config(self.name) | self.config
         repo = open_clip.get_pretrained_cfg(self.name, "openai").get("hf_hub", self.name)
-        net = self.pretrained(
-            lambda: open_clip.CLIP(**config), repo.rstrip("/"), "open_clip_model.safetensors"
-        )
+        return repo.rstrip("/"), "open_clip_model.safetensors"
+
+    def build(self) -> nn.Module:
+        import open_clip
+
+        source = self.source()
+        config = open_clip.get_model_config(self.name) | self.config
+        net = self.pretrained(lambda: open_clip.CLIP(**config), *source)
         # The causal mask is not among the saved weights.
         net.attn_mask = torch.full((len(net.positional_embedding),) * 2, -torch.inf).triu(1)  # type: ignore[arg-type]
         return net
@@ -77,21 +69,16 @@ class Clip(TextBackbone):
     def embed_text(self, names: Sequence[str]) -> Tensor:
         own, key = self.frozen(), tuple(names)
         if key not in own._embedded:
-            keep = len(names) >= KEEP_ON_DISK_FROM and self.weights == HUB
-            own._embedded[key] = own._embed_once_ever(key) if keep else own._embed(key)
+            own._embedded[key] = own._embed_once_ever(key) if own.has_identity else own._embed(key)
         return own._embedded[key].to(self.device)
 
     def _embed_once_ever(self, names: tuple[str, ...]) -> Tensor:
-        identity = repr((self.name, self.dtype, TEMPLATES, names)).encode()
-        path = user_cache_path("pgma") / f"text-{hashlib.sha256(identity).hexdigest()[:16]}"
-        if path.exists():
-            return load_file(path)["embeddings"]
+        """A vocabulary takes seconds, and so does loading the text tower for a single name."""
+        identity = ["text", self.identity(), self.device.type, self.dtype, names]
+        if found := kept.recall(identity):
+            return found["embeddings"].clone()
         embeddings = self._embed(names)
-        try:
-            with atomic_path(path) as scratch:
-                save_file({"embeddings": embeddings.cpu()}, scratch)
-        except OSError:
-            pass  # A read-only home only costs time.
+        kept.keep(identity, {"embeddings": embeddings.cpu()})
         return embeddings
 
     @torch.no_grad()

@@ -1,7 +1,6 @@
 """CLIP's ResNets."""
 
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -9,7 +8,6 @@ from torch import Tensor, nn
 
 from pgma.backbones.base import Layer
 from pgma.backbones.clip import Clip
-from pgma.backbones.packed import pack_convolutions
 from pgma.backbones.residual import block_layers, fold_batch_norm, last_two_stages, run_blocks
 from pgma.backbones.weights import HUB
 from pgma.registry import BACKBONES
@@ -40,10 +38,9 @@ class ClipResNet(Clip):
         return net
 
     def for_inference(self, net: Any) -> nn.Module:
-        return pack_convolutions(fold_batch_norm(net))
+        return fold_batch_norm(net)
 
-    @cached_property
-    def layers(self) -> dict[str, Layer]:
+    def net_layers(self) -> dict[str, Layer]:
         visual = self.net.visual
         return block_layers(visual) | {"values": Layer(visual.output_dim, 32)}
 

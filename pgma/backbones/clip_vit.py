@@ -1,18 +1,16 @@
 """CLIP's vision transformers."""
 
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from einops import rearrange
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention as attend
 
-from pgma.backbones.attention import attend
 from pgma.backbones.base import Layer
 from pgma.backbones.clip import Clip
-from pgma.backbones.packed import pack_linears
 from pgma.backbones.weights import HUB
 from pgma.registry import BACKBONES
 
@@ -51,12 +49,7 @@ class ClipVit(Clip):
     ) -> None:
         super().__init__(name=name, size=size, weights=weights, config=config)
 
-    def for_inference(self, net: Any) -> nn.Module:
-        pack_linears(net.visual)
-        return net
-
-    @cached_property
-    def layers(self) -> dict[str, Layer]:
+    def net_layers(self) -> dict[str, Layer]:
         visual = self.net.visual
         patch, depth = visual.patch_size[0], len(visual.transformer.resblocks)
         blocks = {f"block{i + 1}": Layer(visual.conv1.out_channels, patch) for i in range(depth)}

@@ -1,15 +1,12 @@
 """DINOv2, and other plain vision transformers from timm."""
 
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from typing import Any
 
 from einops import rearrange
 from torch import Tensor, nn
 
-from pgma.backbones.attention import own_attention
 from pgma.backbones.base import Layer
-from pgma.backbones.packed import pack_linears
 from pgma.backbones.timm_model import TimmModel
 from pgma.backbones.weights import HUB
 from pgma.registry import BACKBONES
@@ -32,11 +29,7 @@ class DinoV2(TimmModel):
     def build(self) -> nn.Module:
         return self.create(img_size=self.size, dynamic_img_size=True, dynamic_img_pad=True)
 
-    def for_inference(self, net: Any) -> nn.Module:
-        return pack_linears(net)
-
-    @cached_property
-    def layers(self) -> dict[str, Layer]:
+    def net_layers(self) -> dict[str, Layer]:
         block = Layer(self.net.embed_dim, self.net.patch_embed.patch_size[0])
         blocks = {f"block{index + 1}": block for index in range(len(self.net.blocks))}
         return blocks | {"global": Layer(block.channels, self.size)}
@@ -49,14 +42,13 @@ class DinoV2(TimmModel):
     def extract(self, images: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
         names = list(self.layers)
         indices = sorted({min(names.index(name), len(names) - 2) for name in layers})
-        with own_attention(images):
-            outputs = self.net.forward_intermediates(
-                images,
-                indices=indices,
-                return_prefix_tokens=True,
-                norm=True,
-                stop_early=True,
-                intermediates_only=True,
-            )
+        outputs = self.net.forward_intermediates(
+            images,
+            indices=indices,
+            return_prefix_tokens=True,
+            norm=True,
+            stop_early=True,
+            intermediates_only=True,
+        )
         features = {names[i]: patches for i, (patches, _) in zip(indices, outputs, strict=True)}
         return features | {"global": rearrange(outputs[-1][1][:, 0], "b c -> b c 1 1")}

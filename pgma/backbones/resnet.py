@@ -1,14 +1,12 @@
 """ImageNet ResNets from timm."""
 
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pgma.backbones.base import Layer
-from pgma.backbones.packed import pack_convolutions
 from pgma.backbones.residual import block_layers, fold_batch_norm, last_two_stages, run_blocks
 from pgma.backbones.timm_model import TimmModel
 from pgma.backbones.weights import HUB
@@ -35,10 +33,9 @@ class ResNet(TimmModel):
         return self.create(output_stride=self.stride, num_classes=0)
 
     def for_inference(self, net: Any) -> nn.Module:
-        return pack_convolutions(fold_batch_norm(net))
+        return fold_batch_norm(net)
 
-    @cached_property
-    def layers(self) -> dict[str, Layer]:
+    def net_layers(self) -> dict[str, Layer]:
         return block_layers(self.net, self.stride)
 
     @property

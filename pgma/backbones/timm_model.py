@@ -1,19 +1,19 @@
 """Any timm model that gives feature maps."""
 
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from typing import Any
 
 from torch import Tensor, nn
 
-from pgma.backbones.base import Backbone, Layer
+from pgma.backbones.base import Layer
+from pgma.backbones.published import Published
 from pgma.backbones.weights import HUB, find_weights
 from pgma.errors import PgmaError, unknown_name
 from pgma.registry import BACKBONES
 
 
 @BACKBONES.register("timm")
-class TimmModel(Backbone):
+class TimmModel(Published):
     """Any timm model with feature maps, as `level1`, `level2` and so on.
 
     `config` goes to `timm.create_model`: a transformer needs `{"img_size": size}`.
@@ -27,22 +27,26 @@ class TimmModel(Backbone):
         weights: str = HUB,
         config: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(size=size, weights=weights)
-        self.name = name
-        self.config = dict(config or {})
+        super().__init__(name=name, size=size, weights=weights, config=config)
+
+    def source(self) -> tuple[str, str]:
+        import timm
+
+        if not timm.is_model(self.name):
+            raise unknown_name("timm model", self.name, timm.list_models())
+        published = timm.get_pretrained_cfg(self.name)
+        return getattr(published, "hf_hub_id", None) or self.name, "model.safetensors"
 
     def create(self, **options: Any) -> nn.Module:
         """The timm model, with its weights."""
         import timm
 
-        if not timm.is_model(self.name):
-            raise unknown_name("timm model", self.name, timm.list_models())
+        repo, filename = self.source()
         # These would let a saved recipe have timm unpickle a file.
         if refused := [key for key in self.config if "pretrained" in key or "checkpoint" in key]:
             raise PgmaError(f"A backbone's config cannot set {refused[0]}: use `weights`.")
         if self.weights != "random":
-            repo = timm.get_pretrained_cfg(self.name).hf_hub_id or self.name  # type: ignore[union-attr]
-            path = find_weights(self.weights, repo, "model.safetensors")
+            path = find_weights(self.weights, repo, filename)
             if path.suffix != ".safetensors":
                 raise PgmaError(f"{path} is not a .safetensors file: get that one from {repo}.")
             options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(path)}}
@@ -51,8 +55,7 @@ class TimmModel(Backbone):
     def build(self) -> nn.Module:
         return self.create(features_only=True)
 
-    @cached_property
-    def layers(self) -> dict[str, Layer]:
+    def net_layers(self) -> dict[str, Layer]:
         info = self.net.feature_info
         shapes = zip(info.channels(), info.reduction(), strict=True)
         return {f"level{index}": Layer(*shape) for index, shape in enumerate(shapes, start=1)}

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -24,12 +24,21 @@ class Backbones(nn.ModuleDict):
         if "visual" not in specs:
             raise PgmaError("A model needs a backbone in the role 'visual': add one.")
         super().__init__({role: BACKBONES.build(spec) for role, spec in specs.items()})
-        self.read: dict[str, set[str]] = defaultdict(set)
         roles = [x for x in ("text", "visual") if x in self and isinstance(self[x], TextBackbone)]
         self.text_role = roles[0] if roles else None
 
     def __getitem__(self, role: str) -> Backbone:
         return super().__getitem__(role)  # type: ignore[return-value]
+
+    def __setitem__(self, role: str, backbone: Any) -> None:
+        if role in self:
+            backbone.read |= self[role].read
+        super().__setitem__(role, backbone)
+
+    @property
+    def read(self) -> dict[str, set[str]]:
+        """The layers that the model reads, by role."""
+        return defaultdict(set, {role: self[role].read for role in self if self[role].read})
 
     def split(self, layer: str) -> tuple[str, str]:
         """A layer's backbone role, and its name there."""
@@ -48,7 +57,7 @@ class Backbones(nn.ModuleDict):
     def use(self, layer: str) -> str:
         """Note that the model reads a layer, and give its full name."""
         role, name = self.split(layer)
-        self.read[role].add(name)
+        self[role].read.add(name)
         return f"{role}.{name}"
 
     def shape(self, layer: str) -> Layer:
