@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -53,7 +53,9 @@ class Picture:
         self.bands = None if bands is None else tuple(bands)
         self.notes: tuple[str, ...] = ()
         self._file: bytes | None = None
-        self._turn: Image.Transpose | None = None
+        # What holds the values before they became 8-bit RGB, unless they already were.
+        self.original: File | NDArray[Any] | None = None
+        self.turn: Image.Transpose | None = None
         self._resized: dict[int, torch.Tensor] = {}
         self._digest: str | None = None
         if isinstance(source, str | os.PathLike):
@@ -68,10 +70,13 @@ class Picture:
         if isinstance(source, Image.Image):
             images.check_size(source.size, name)
             with images.decoding(name):
-                self._turn = images.exif_turn(source)
+                self.turn = images.exif_turn(source)
                 self.image = self._upright(source.copy(), self.bands)
+                if source.mode != "RGB" or bands:
+                    self.original = np.asarray(images.in_bands(source))
         else:
             self.image = self._upright(images.render_array(source, self.bands, name))
+            self.original = images.to_bands(source, name, many=bands is not None).copy()
         self.size = self.image.size
 
     @staticmethod
@@ -79,10 +84,10 @@ class Picture:
         return source if isinstance(source, Picture) else Picture(source)
 
     def _open(self, source: File) -> None:
-        self._file = images.read_file(source)
+        self.original = self._file = images.read_file(source)
         header = images.open_image(self._file, self.name, self.page)
         with images.decoding(self.name):
-            self._turn = images.exif_turn(header)
+            self.turn = images.exif_turn(header)
             # A camera's MPO is one photo with previews.
             if header.format != "MPO" and getattr(header, "is_animated", False):
                 self.notes = ("only one of its frames is used",)
@@ -94,22 +99,22 @@ class Picture:
     def _open_tiff(self, tiff: Tiff, source: File) -> None:
         page = images.tiff_page(tiff, self.page)
         with images.decoding(self.name):
-            self._turn = images.TURNS.get(page.orientation)
+            self.turn = images.TURNS.get(page.orientation)
             self.size = self._turned(page.size)
             self.notes = tiff.select(page, self.bands).notes + tiff.notes
             if len(tiff.pages) == 1:
-                self._file = images.read_file(source)
+                self.original = self._file = images.read_file(source)
             else:
                 # A stack may be larger than memory, so this page's pixels are the copy.
-                self._digest = tiff.digest()
+                self.original, self._digest = source, tiff.digest()
                 self.image = self._upright(tiff.image(page, self.bands))
 
     def _turned(self, size: tuple[int, int]) -> tuple[int, int]:
-        return (size[1], size[0]) if self._turn in _SIDEWAYS else size
+        return (size[1], size[0]) if self.turn in _SIDEWAYS else size
 
     def _upright(self, image: Image.Image, bands: Sequence[int] | None = None) -> Image.Image:
         image = images.to_rgb(image, bands, self.name)
-        return image if self._turn is None else image.transpose(self._turn)
+        return image if self.turn is None else image.transpose(self.turn)
 
     def _decode(self, at_least: int | None) -> Image.Image:
         assert self._file is not None
@@ -169,8 +174,8 @@ class Picture:
         height, width = mask.shape
         if (width, height) == self.size:
             return mask
-        if self._turn in _SIDEWAYS and (height, width) == self.size:
-            return np.array(Image.fromarray(mask).transpose(self._turn))
+        if self.turn in _SIDEWAYS and (height, width) == self.size:
+            return np.array(Image.fromarray(mask).transpose(self.turn))
         raise PgmaError(
             f"{name} is {width} x {height}, but its image ({self.name}) is {self.size[0]} x "
             f"{self.size[1]}: use the mask that belongs to it, at the same size."
