@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pgma import data, needs, registry, storage, tasks  # noqa: F401
     from pgma.engine.evaluation import evaluate
+    from pgma.engine.object_evaluation import evaluate_objects
     from pgma.engine.training import train
     from pgma.errors import PgmaError
     from pgma.labelling import label_folder
@@ -29,6 +30,7 @@ __all__ = [
     "compose",
     "data",
     "evaluate",
+    "evaluate_objects",
     "explain",
     "label_folder",
     "load",
@@ -49,10 +51,11 @@ _HOMES = {
     "workbench.ablation": ["ablate"],
     "workbench.explain": ["explain"],
     "engine.evaluation": ["evaluate"],
+    "engine.object_evaluation": ["evaluate_objects"],
     "engine.training": ["train"],
 }
 _PACKAGES = ["affinities", "assemble", "backbones", "data", "decoders", "needs", "priors"]
-_PACKAGES += ["models", "registry", "storage", "tasks", "testing"]
+_PACKAGES += ["models", "objects", "registry", "storage", "tasks", "testing"]
 
 
 def __getattr__(name: str) -> Any:

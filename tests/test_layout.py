@@ -16,6 +16,7 @@ ORDER = [
     {"data"},
     {"models"},
     {"storage"},
+    {"objects"},
     {"predict"},
     {"labelling", "engine"},
     {"app", "workbench", "export", "testing"},

@@ -32,7 +32,15 @@ def listing(
             name: f"{len(task)} pairs, {READINGS[task.examples]}." for name, task in tasks.items()
         },
     }
-    for kind in ("backbones", "priors", "affinities", "assemblers", "decoders", "heads"):
+    for kind in (
+        "backbones",
+        "priors",
+        "affinities",
+        "assemblers",
+        "decoders",
+        "heads",
+        "splitters",
+    ):
         entries = getattr(registry, kind.upper())
         docs = {name: inspect.getdoc(entries.find(name)) or "" for name in entries.names()}
         tables[kind] = {name: doc.partition("\n")[0] for name, doc in docs.items()}

@@ -31,6 +31,12 @@ Fit = Annotated[
     bool | None,
     Option("--fit/--no-fit", help="Fit a small head on the examples. By default, where it helps."),
 ]
+Objects = Annotated[
+    bool, Option("--objects", help="Tell objects apart, to count and measure each one.")
+]
+SplitterName = Annotated[
+    str | None, Option("--splitter", help="What cuts masks into objects. It implies --objects.")
+]
 
 Images = Annotated[
     list[Path] | None, Option("--example", help="An image of the target. Repeat for more.")
@@ -38,6 +44,28 @@ Images = Annotated[
 Masks = Annotated[list[Path] | None, Option("--mask", help="The mask of each --example, in order.")]
 Boxes = Annotated[
     list[str] | None, Option("--box", help="x0,y0,x1,y1 for each --example, in order.")
+]
+Points = Annotated[
+    list[str] | None,
+    Option(
+        "--point",
+        help="X,Y: a click on the target in an --example. Give one for each example, or any number "
+        "for a lone one; X,Y;X,Y is several on one.",
+    ),
+]
+BackgroundPoints = Annotated[
+    list[str] | None,
+    Option(
+        "--background-point", help="X,Y: a click on what is not the target, given as --point is."
+    ),
+]
+Backgrounds = Annotated[
+    list[Path] | None,
+    Option(
+        "--background",
+        help="Strokes on what is not the target, one file for each --example. Pixels in neither "
+        "this nor --mask are unknown.",
+    ),
 ]
 MaskValue = Annotated[
     str | None, Option("--value", help="Which index or #rrggbb colour of the masks is meant.")

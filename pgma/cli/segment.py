@@ -48,8 +48,15 @@ def segment(
     formats: Annotated[
         list[str] | None,
         Option(
-            "--format", help="Also write coco, yolo, labelme, coco-dataset, voc or label-studio."
+            "--format",
+            help="Also write coco, yolo, labelme, coco-dataset, voc, label-studio, imagej or "
+            "qupath.",
         ),
+    ] = None,
+    objects: o.Objects = False,
+    splitter: o.SplitterName = None,
+    pixel_size: Annotated[
+        float | None, Option(help="A pixel's width, for sizes in its unit. It implies --objects.")
     ] = None,
     assume_present: Annotated[
         bool, Option("--assume-present", help="Every photo holds every target.")
@@ -72,9 +79,11 @@ def segment(
     with _starting_up(command):
         from pgma.labelling import label_folder
         from pgma.labelling.job import check_formats
+        from pgma.objects.measuring import check_pixel_size
 
         wanted = ["png", "overlay", *inputs.listed(",".join(formats or []))]
         check_formats(wanted)
+        check_pixel_size(pixel_size)
         o.load_plugins(plugin)
         targets = inputs.gather_targets(
             example=example,
@@ -101,6 +110,8 @@ def segment(
             zoom=zoom,
             fit=fit,
         )
+    if splitter or (not segmenter.objects and (objects or pixel_size or "objects" in wanted)):
+        segmenter = segmenter.with_objects(splitter or True)
     for ignored in segmenter.ignored_names:
         o.say(f"The name {ignored!r} does not describe its examples, so they decide alone.")
     zooms = [each.zoom for each in segmenter.encodings]
@@ -125,6 +136,7 @@ def segment(
         out,
         formats=wanted,
         bands=inputs.parse_bands(bands),
+        pixel_size=pixel_size,
         on_failure=report,
         on_note=o.say,
     )

@@ -37,15 +37,29 @@ def palette_image(labels: NDArray[np.uint8]) -> Image.Image:
     return image
 
 
-def overlay(photo: Image.Image, labels: NDArray[np.uint8], captions: Sequence[str]) -> Image.Image:
-    """A photo with each label tinted and outlined. `captions[i]` is for label i + 1."""
+def _near_edge(values: NDArray[Any], reach: int) -> NDArray[np.bool_]:
+    padded, inner = np.pad(values, reach, mode="edge"), slice(reach, -reach)
+    ends = (slice(-2 * reach), slice(2 * reach, None))
+    shifts = [*(padded[end, inner] for end in ends), *(padded[inner, end] for end in ends)]
+    return np.logical_or.reduce([values != shifted for shifted in shifts])
+
+
+def overlay(
+    photo: Image.Image,
+    labels: NDArray[np.uint8],
+    captions: Sequence[str],
+    objects: NDArray[np.int32] | None = None,
+) -> Image.Image:
+    """A photo with each label, or each object, tinted and outlined. `captions[i]` is for i + 1."""
     picture = photo.copy()
     picture.thumbnail((OVERLAY_SIDE, OVERLAY_SIDE))
     tints = Image.fromarray(labels).resize(picture.size, Image.Resampling.NEAREST)
     small = np.asarray(tints)
-    padded = np.pad(small, 2, mode="edge")
-    shifts = (padded[:-4, 2:-2], padded[4:, 2:-2], padded[2:-2, :-4], padded[2:-2, 4:])
-    on_edge = np.logical_or.reduce([small != shifted for shifted in shifts])
+    if objects is None:
+        on_edge = _near_edge(small, 2)
+    else:
+        ids = Image.fromarray(objects).resize(picture.size, Image.Resampling.NEAREST)
+        on_edge = _near_edge(np.asarray(ids), 1)
     opacity = np.where(on_edge, np.uint8(255), np.uint8(100)) * (small > 0)
     shown = [label for label, count in enumerate(tints.histogram()) if label and count]
     tints.putpalette(TINTS.tobytes())

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from pgma.data.drawing import PALETTE
 from pgma.data.formats import coco, labelme, mask_files, yolo
 from pgma.data.formats.shapes import Shape, ShapeSample, class_name, read_json, read_text
-from pgma.data.masks import VOID, LabelImage, Value, read_labels
+from pgma.data.masks import VOID, LabelImage, Value, read_ids, read_labels
+from pgma.data.object_maps import Ids, carried_over, in_order
 from pgma.data.pictures import Picture
-from pgma.data.records import Record
+from pgma.data.records import Record, unpack_labels
 from pgma.data.soft_edges import SAME_PAINT
 from pgma.errors import PgmaError
 from pgma.limits import MAX_TARGETS
@@ -37,19 +38,26 @@ def renumber(
 
 @dataclass(frozen=True, eq=False)
 class LabelMap:
-    """Labels in which i stands for the i-th name. `notes` name the shapes that mark nothing."""
+    """Labels in which i stands for the i-th name. `notes` name the shapes that mark nothing.
+
+    `objects` cover just the labelled pixels, and are None unless the user has told them apart.
+    """
 
     labels: NDArray[np.uint8]
     names: tuple[str, ...]
     boxes: Mapping[str, Boxes] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    objects: Ids | None = None
 
     def same_as(self, other: LabelMap | None) -> bool:
         if other is None:
             return False
         names = list(dict.fromkeys(self.names + other.names))
         mine, theirs = (renumber(each.labels, each.names, names) for each in (self, other))
-        return np.array_equal(mine, theirs)
+        if self.objects is None or other.objects is None:
+            return np.array_equal(mine, theirs)
+        same_split = np.array_equal(in_order(self.objects), in_order(other.objects))
+        return same_split and np.array_equal(mine, theirs)
 
 
 def listed_classes(out: Path) -> list[str]:
@@ -61,6 +69,8 @@ def listed_classes(out: Path) -> list[str]:
 def read_label_file(format: str, out: Path, file: str, photo: Path, record: Record) -> LabelMap:
     """The labels in one of a record's `label_files`. New classes follow the record's own."""
     path, names = out / file, record.names
+    if format == "objects":
+        return _from_ids(read_ids(path), record)
     if format not in ("labelme", "yolo"):
         return _from_mask(read_labels(path), record, listed_classes(out)[len(names) :])
     if format == "labelme":
@@ -124,7 +134,36 @@ def _from_shapes(shapes: Sequence[Shape], photo: Path, record: Record) -> LabelM
                 boxes[names[index - 1]] = (found, sample.boxes(name) is not None)
     flaws = filter(None, (shape.flaw(record.size) for shape in shapes))
     notes = [f"Left out of the correction of {record.name}: {flaw}." for flaw in flaws]
-    return LabelMap(labels, names, boxes, notes)
+    objects = _objects_of(sample, drawn, labels) if record.objects else None
+    return LabelMap(labels, names, boxes, notes, objects)
+
+
+def _objects_of(sample: ShapeSample, drawn: Mapping[int, str], labels: NDArray[np.uint8]) -> Ids:
+    ids = np.zeros(labels.shape, np.int32)
+    for index, name in drawn.items():
+        if (own := sample.objects(name)) is not None:
+            ids = np.where((labels == index) & (own > 0), own + ids.max(), ids)
+    # What has only a box, or is a crowd, is in no shape of its own.
+    return carried_over(ids, labels)
+
+
+def _from_ids(image: LabelImage, record: Record) -> LabelMap:
+    """An edited image of ids. Each object takes the class that most of it had."""
+    _check_size(image.codes.shape[::-1], record, image.name)
+    ids = in_order(image.codes) if image.coloured else image.codes.astype(np.int32)
+    before, count = unpack_labels(record.labels, record.size), len(record.names)
+    votes = np.zeros((ids.max() + 1, count + 1), int)
+    np.add.at(votes, (ids, np.where(before == VOID, 0, before)), 1)
+    if (
+        count > 1
+        and (new := np.flatnonzero(votes[1:].any(axis=1) & ~votes[1:, 1:].any(axis=1))).size
+    ):
+        raise PgmaError(
+            f"Object {new[0] + 1} in {image.name} is new, and could be of any class: delete this "
+            f"file, and paint the object in the mask or draw it as a shape."
+        )
+    labels = np.where(ids > 0, votes[:, 1:].argmax(axis=1)[ids] + 1, before * (before == VOID))
+    return LabelMap(labels.astype(np.uint8), record.names, objects=ids)
 
 
 def _from_mask(mask: LabelImage, record: Record, more: Sequence[str]) -> LabelMap:

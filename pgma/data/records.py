@@ -46,13 +46,14 @@ def relative_to(path: Path, folder: Path) -> str:
         return path.resolve().as_posix()
 
 
-def pack_labels(labels: NDArray[np.uint8]) -> str:
+def pack_labels(labels: NDArray[Any]) -> str:
     return base64.b64encode(zstd.compress(labels.tobytes())).decode()
 
 
-def unpack_labels(packed: str, size: tuple[int, int]) -> NDArray[np.uint8]:
-    pixels = zstd.ZstdDecompressor().decompress(base64.b64decode(packed), size[0] * size[1])
-    return np.frombuffer(pixels, np.uint8).reshape(size[::-1])
+def unpack_labels(packed: str, size: tuple[int, int], dtype: type = np.uint8) -> NDArray[Any]:
+    length = size[0] * size[1] * np.dtype(dtype).itemsize
+    pixels = zstd.ZstdDecompressor().decompress(base64.b64decode(packed), length)
+    return np.frombuffer(pixels, dtype).reshape(size[::-1])
 
 
 @dataclass
@@ -70,6 +71,8 @@ class Record:
     corrected: bool = False
     # The packed label map, from which every format is made.
     labels: str = ""
+    # The packed ids of its objects, if it has been split. They cover just the labelled pixels.
+    objects: str = ""
     facts: dict[str, Any] = field(default_factory=dict)
     # By file: the hash of what pgma wrote, and a digest of just the shapes in it.
     files: dict[str, str] = field(default_factory=dict)
@@ -91,6 +94,10 @@ class Record:
         return tuple(self.facts["names"])
 
     @property
+    def ids(self) -> NDArray[np.int32] | None:
+        return unpack_labels(self.objects, self.size, np.int32) if self.objects else None
+
+    @property
     def yolo_name(self) -> str:
         """YOLO finds labels by replacing the last `images/` of a path, so a name may have none."""
         escaped = re.sub(r"(?i)(?<![^/])(images_*)/", r"\1_/", self.name)
@@ -105,6 +112,7 @@ class Record:
             "yolo": f"yolo/labels/{self.yolo_name}.txt",
             "voc": f"voc/SegmentationClass/{self.name}.png",
             "geotiff": f"geotiff/{self.name}.tif",
+            "objects": f"objects/{self.name}.png",
         }
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,13 +23,20 @@ from pgma.errors import PgmaError
 
 @dataclass(frozen=True, eq=False)
 class ResultSample(Sample):
-    """`values` gives the values of each class, and `void` those to ignore, in packed `labels`."""
+    """`values` gives the values of each class, and `void` those to ignore, in packed `labels`.
+
+    `ids` are packed too, or empty if nobody has told the objects apart.
+    """
 
     labels: str
     size: tuple[int, int]
     values: Mapping[str, Sequence[int]]
     void: Sequence[int]
     drawn_boxes: Mapping[str, Boxes]
+    ids: str
+
+    def objects(self, name: str) -> NDArray[Any] | None:
+        return unpack_labels(self.ids, self.size, np.int32) if self.ids else None
 
     def mask(self, name: str) -> NDArray[np.uint8]:
         table = np.zeros(256, np.uint8)
@@ -44,6 +52,11 @@ class ResultSample(Sample):
         return self.drawn_boxes.get(name, (None, False))[0]
 
 
+def _told_apart(record: Record) -> str:
+    """A painted mask does not say how it splits, so the objects that pgma cut it into do not."""
+    return "" if record.facts.get("painted") else record.objects
+
+
 def record_sample(photo: Path, record: Record) -> ResultSample:
     """A record's own labels, without unpacking them."""
     held = frozenset(x for x, area in zip(record.names, record.facts["areas"], strict=True) if area)
@@ -55,6 +68,7 @@ def record_sample(photo: Path, record: Record) -> ResultSample:
         {name: [index] for index, name in enumerate(record.names, start=1)},
         [VOID],
         record.facts.get("boxes", {}),
+        _told_apart(record),
         negative=not held,
         page=record.page,
         bands=tuple(record.bands) if record.bands else None,
@@ -96,7 +110,8 @@ def read_results(
             lost.append(str(source))
             return
         if label_map is None and (labels := stored_labels(records, record)) is not None:
-            label_map = LabelMap(labels, record.names, record.facts.get("boxes", {}))
+            ids = record.ids if _told_apart(record) else None
+            label_map = LabelMap(labels, record.names, record.facts.get("boxes", {}), objects=ids)
         if label_map:
             samples.append(legend.sample(source, record, label_map))
             flaws.extend(label_map.notes)
@@ -171,6 +186,7 @@ class _Legend:
             values,
             sorted(self.void),
             {named[i]: label_map.boxes[name] for i, name in own.items() if name in label_map.boxes},
+            "" if label_map.objects is None else pack_labels(label_map.objects),
             negative=not any(areas.values()),
             page=record.page,
             bands=tuple(record.bands) if record.bands else None,

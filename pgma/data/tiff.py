@@ -189,6 +189,14 @@ class Tiff:
             premultiplied=page.alpha[1],
         )
 
+    def values(self, page: Page) -> tuple[NDArray[Any], int | None]:
+        """Every band as it is stored, masked where there is no data; and which band is alpha."""
+        if page.photometric not in _BANDED:
+            return np.asarray(self._in_colour_model(page).convert("RGB")), None
+        values = self._read(page, range(page.band_count))
+        empty = False if page.nodata is None else values == page.nodata
+        return np.ma.masked_array(values, empty), page.alpha[0]
+
     def labels(self, page: Page) -> Image.Image:
         """A page with a single band's values unscaled, as a mask needs them."""
         if page.band_count > 1 or (

@@ -53,7 +53,8 @@ def _caption(record: Record) -> str:
             red, green, blue = drawing.TINTS[record.names.index(name) + 1]
             figures = f"{area:.1%}" if record.corrected else f"{area:.1%}, score {score:.2f}"
             swatch = f'<i style="background: rgb({red} {green} {blue})"></i>'
-            found.append(f"<li>{swatch}{escape(name)}: area {figures}</li>")
+            count = f"count {record.facts['counts'][name]}, " if record.objects else ""
+            found.append(f"<li>{swatch}{escape(name)}: {count}area {figures}</li>")
     verdict = "corrected" if record.corrected else f"certainty {record.facts['certainty']:.2f}"
     listed = "".join(found) or "<li>nothing found</li>"
     return f"<strong>{escape(record.name)}</strong><span>{verdict}</span><ul>{listed}</ul>"

@@ -9,28 +9,55 @@ from typing import TextIO
 import yaml
 
 from pgma.data.drawing import PALETTE
-from pgma.data.records import COCO_FILE, content_hash
+from pgma.data.records import COCO_FILE, Record, content_hash
 from pgma.labelling import label_studio
 from pgma.labelling.coco_files import write_coco, write_coco_dataset
 from pgma.labelling.contact_sheet import write_contact_sheet
 from pgma.labelling.contents import Contents, scored_classes
+from pgma.objects.measuring import COLUMNS, Row, in_units
 
 type Writer = Callable[[Contents, TextIO], None]
 
 _ONE_IN_VAL = 5
 
 
-def _scores(contents: Contents, file: TextIO) -> None:
-    def as_text(cell: str) -> str:
+def _cell(value: object) -> object:
+    match value:
+        case bool():
+            return int(value)
+        case float():
+            return f"{value:.8g}"
         # A spreadsheet would run a cell that starts like a formula.
-        return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+        case str() if value.lstrip().startswith(("=", "+", "-", "@")):
+            return f"'{value}"
+    return value
 
+
+def _objects(contents: Contents, file: TextIO) -> None:
+    def table(record: Record) -> list[Row]:
+        return in_units(record.facts.get("table", []), record.facts.get("pixel_size"))
+
+    # Images differ in their bands.
+    more = (column for record in contents.each() for row in table(record)[:1] for column in row)
+    columns = list(dict.fromkeys([*COLUMNS, *more]))
     rows = csv.writer(file)
-    rows.writerow(["image", "target", "score", "area", "certainty", "corrected"])
+    rows.writerow(["image", *columns])
+    for record in contents.each():
+        rows.writerows(map(_cell, [record.name, *map(x.get, columns)]) for x in table(record))
+
+
+def _scores(counted: bool, contents: Contents, file: TextIO) -> None:
+    rows = csv.writer(file)
+    rows.writerow(
+        ["image", "target", "score", "area", "certainty", "corrected", *["count"] * counted]
+    )
     for record in contents.each():
         for name, *numbers in scored_classes(record):
             rounded = [round(each, 4) for each in (*numbers, record.facts["certainty"])]
-            rows.writerow([as_text(record.name), as_text(name), *rounded, int(record.corrected)])
+            count = [record.facts["counts"].get(name, 0) if record.objects else None] * counted
+            rows.writerow(
+                [_cell(record.name), _cell(name), *rounded, int(record.corrected), *count]
+            )
 
 
 def _write_label_map(classes: Sequence[str], file: TextIO) -> None:
@@ -77,6 +104,7 @@ def _yolo_list(val: bool, contents: Contents, file: TextIO) -> None:
 FOLDER_FILES: dict[str, dict[str, Writer]] = {
     "png": {"labelmap.txt": _label_map},
     "overlay": {"index.html": write_contact_sheet},
+    "objects": {"objects.csv": _objects},
     "coco": {COCO_FILE: write_coco},
     "coco-dataset": {"coco/annotations/instances_default.json": write_coco_dataset},
     "voc": {
@@ -99,4 +127,5 @@ FOLDER_FILES: dict[str, dict[str, Writer]] = {
 def folder_writers(formats: Collection[str]) -> dict[str, Writer]:
     """What writes each file, by its path in the folder."""
     wanted = (files for format, files in FOLDER_FILES.items() if format in formats)
-    return {file: x for files in wanted for file, x in files.items()} | {"scores.csv": _scores}
+    scores = {"scores.csv": partial(_scores, "objects" in formats)}
+    return {file: x for files in wanted for file, x in files.items()} | scores

@@ -17,9 +17,11 @@ from pgma.data.pictures import Picture
 from pgma.data.provenance import check_photo
 from pgma.data.records import COCO_IMAGES, Record, Records, relative_to, unpack_labels
 from pgma.labelling.geotiff import encode_geotiff
-from pgma.labelling.instances import Instance, find_instances
+from pgma.labelling.instances import Instance, find_instances, object_instances
+from pgma.labelling.object_files import encode_geojson, encode_ids, encode_rois
+from pgma.objects.measuring import Row, measure
 
-SHAPE_FORMATS = frozenset({"coco", "coco-dataset", "yolo", "labelme", "label-studio"})
+SHAPE_FORMATS = frozenset({"coco", "coco-dataset", "yolo", "labelme", "label-studio", "qupath"})
 # These find images by their place in a layout. They get copies, since some tools rewrite images.
 _COPIES = {
     "yolo": "yolo/images",
@@ -48,6 +50,11 @@ def copy_file(record: Record, format: str) -> str:
 
 def overlay_file(record: Record) -> str:
     return f"overlays/{record.name}.jpg"
+
+
+def outline_files(record: Record) -> dict[str, str]:
+    """By format, the files of outlines that are written and not read back."""
+    return {"imagej": f"imagej/{record.name}.zip", "qupath": f"qupath/{record.name}.geojson"}
 
 
 def _page_file(record: Record) -> str:
@@ -88,8 +95,13 @@ class ImageFiles:
         classes = enumerate(zip(self.record.names, self.record.facts["areas"], strict=True))
         return {name: list(find_instances(self.labels, i)) for i, (name, area) in classes if area}
 
-    def _scored(self) -> list[tuple[Instance, float]]:
-        """Each region, with its own score if it has one, and else its class's."""
+    @cached_property
+    def scored(self) -> list[tuple[Instance, float]]:
+        """Each object; or each region, with its own score if it has one, and else its class's."""
+        if (ids := self.record.ids) is not None:
+            objects = list(object_instances(self.labels, ids))
+            own = self.record.facts["object_scores"] or [1.0] * len(objects)
+            return list(zip(objects, own, strict=True))
         facts, scored = self.record.facts, list[tuple[Instance, float]]()
         for name, regions in self.instances.items():
             presence = round(facts["scores"][regions[0].target], 4)
@@ -110,6 +122,9 @@ class ImageFiles:
                 f"yolo/scores/{record.yolo_name}.txt": self.yolo_scores,
             },
             "voc": {files["voc"]: self.voc_mask},
+            "objects": {files["objects"]: self.id_image} if record.objects else {},
+            "imagej": {outline_files(record)["imagej"]: self.rois},
+            "qupath": {outline_files(record)["qupath"]: self.geojson},
         }
         writers = {file: x for each in formats for file, x in by_format.get(each, {}).items()}
         for format in _COPIES.keys() & set(formats):
@@ -128,7 +143,23 @@ class ImageFiles:
             facts["annotations"] = self.coco_annotations
         if "label-studio" in formats:
             facts["polygons"] = self.polygons
+        if self.record.objects:
+            facts["table"] = self.table
         return facts
+
+    def id_image(self) -> bytes:
+        return encode_ids(np.asarray(self.record.ids), str(self.source))
+
+    def rois(self) -> bytes:
+        return encode_rois(self.scored, self.record.names, self.record.page)
+
+    def geojson(self) -> bytes:
+        return encode_geojson(self.scored, self.record.names, self.record.page)
+
+    def table(self) -> list[Row]:
+        targets = [self.record.names[each.target] for each, _ in self.scored]
+        scores = [score for _, score in self.scored]
+        return measure(np.asarray(self.record.ids), targets, scores, self.picture)
 
     def mask(self) -> bytes:
         return _png(drawing.palette_image(self.labels))
@@ -149,8 +180,10 @@ class ImageFiles:
             name if record.corrected or score is None else f"{name} {score:.2f}"
             for name, score in zip(record.names, record.facts["scores"], strict=True)
         ]
+        if record.objects:
+            captions = [f"{name}: {record.facts['counts'].get(name, 0)}" for name in record.names]
         photo = self.picture.preview if self.picture else Image.new("RGB", record.size, "grey")
-        overlay = drawing.overlay(photo, self._without_void(), captions)
+        overlay = drawing.overlay(photo, self._without_void(), captions, record.ids)
         return drawing.encode_image(overlay, "JPEG", quality=85)
 
     def photo(self) -> bytes | None:
@@ -181,7 +214,7 @@ class ImageFiles:
                 "flags": {},
                 "score": score,
             }
-            for each, score in self._scored()
+            for each, score in self.scored
         ]
         folder = (self.records.out / self.record.label_files["labelme"]).parent
         width, height = self.record.size
@@ -205,11 +238,11 @@ class ImageFiles:
         size = self.record.size
         return [
             (each.target, score, ((each.outline() + 0.25) / size).round(6).ravel().tolist())
-            for each, score in self._scored()
+            for each, score in self.scored
         ]
 
     def yolo_scores(self) -> bytes:
-        return "".join(f"{score}\n" for _, score in self._scored()).encode()
+        return "".join(f"{score}\n" for _, score in self.scored).encode()
 
     def coco_annotations(self) -> list[dict[str, Any]]:
         return [
@@ -221,5 +254,5 @@ class ImageFiles:
                 "iscrowd": 0,
                 "score": score,
             }
-            for each, score in self._scored()
+            for each, score in self.scored
         ]

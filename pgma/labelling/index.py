@@ -31,7 +31,15 @@ class Entry(NamedTuple):
             record.names,
             tuple(name for name, area in zip(record.names, facts["areas"], strict=True) if area),
             record.bands,
-            digest([record.labels, record.names, record.photo.get("key"), facts.get("boxes")]),
+            digest(
+                [
+                    record.labels,
+                    record.objects,
+                    record.names,
+                    record.photo.get("key"),
+                    facts.get("boxes"),
+                ]
+            ),
         )
 
 

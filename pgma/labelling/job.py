@@ -18,10 +18,21 @@ from pgma.labelling.naming import Photo, name_photos
 from pgma.labelling.output_folder import OutputFolder, formats_in
 from pgma.labelling.report import Listener, Report, Summary
 from pgma.labelling.team import Team
+from pgma.objects.measuring import check_pixel_size
 from pgma.predict import Result, Segmenter
 from pgma.progress import progress_bar
 
-FORMATS = ("png", "overlay", "coco", "yolo", "labelme", "coco-dataset", "voc", "label-studio")
+FORMATS: tuple[str, ...] = (
+    "png",
+    "overlay",
+    "coco",
+    "yolo",
+    "labelme",
+    "coco-dataset",
+    "voc",
+    "label-studio",
+)
+FORMATS += ("objects", "imagej", "qupath")
 PathLike = str | os.PathLike[str]
 
 
@@ -37,6 +48,7 @@ def label_folder(
     *,
     formats: Collection[str] = ("png", "overlay"),
     bands: Sequence[int] | None = None,
+    pixel_size: float | None = None,
     progress: bool = True,
     on_failure: Listener = None,
     on_note: Listener = None,
@@ -45,9 +57,12 @@ def label_folder(
 
     A photo that cannot be read is reported and skipped. Run it again to resume. Formats that `out`
     already has are kept up too, and a result that the user has corrected is carried to all of them.
-    `bands` are as for `Picture`. Processes under torchrun share the work.
+    `bands` are as for `Picture`, and `pixel_size` puts the sizes of these photos' objects in its
+    unit. Processes under torchrun share the work.
     """
     check_formats(formats)
+    check_pixel_size(pixel_size)
+    formats = {*formats, "objects"} if segmenter.objects or pixel_size else formats
     out = Path(out).expanduser()
     if out.is_file():
         raise PgmaError(f"{out} is a file: give a folder for the results.")
@@ -58,6 +73,9 @@ def label_folder(
 
     plan = team.lead(lambda: _plan(folder, paths, segmenter))
     folder.formats |= plan.formats
+    if "objects" in folder.formats and not segmenter.objects:
+        segmenter = segmenter.with_objects(progress=progress and team.leads)
+    team.lead(lambda: KeptPrompt.of(segmenter, folder.records).save(folder.records))
     job = _Job(segmenter, folder, plan, bands, progress and team.leads)
     # What is left is shared anew, since an earlier run may have done all of one process's photos.
     left = team.gather(job.survey(processes.own_share(plan.photos)))
@@ -68,6 +86,8 @@ def label_folder(
     for remark, about in remarks.items() if team.leads else ():
         report.note(f"{listing(about)}: {remark}.")
     skipped = team.gather(list(report.failures))
+    if pixel_size:
+        team.lead(lambda: _set_pixel_size(folder.records, plan.photos, pixel_size))
     team.lead(lambda: folder.finish(plan.classes, skipped))
 
     counts = sum(team.gather([job.counts]), Counter[str]())
@@ -116,10 +136,15 @@ def _plan(folder: OutputFolder, paths: Sequence[Path], segmenter: Segmenter) -> 
     folder.formats |= formats_in(records)
     folder.catch_up(photos)
     classes = folder.choose_classes(segmenter.names, photos)
-    KeptPrompt.of(segmenter, records).save(records)
     return _Plan(
         [each for each in photos if each.name not in folder.stuck], classes, folder.formats
     )
+
+
+def _set_pixel_size(records: Records, photos: Iterable[Photo], pixel_size: float) -> None:
+    for record in filter(None, (records.get(photo.name) for photo in photos)):
+        record.facts["pixel_size"] = pixel_size
+        records.save(record)
 
 
 class _Job:
@@ -148,7 +173,7 @@ class _Job:
         if not (record := self.folder.records.get(photo.name)):
             return "left"
         if record.corrected:
-            return "corrected"
+            return "left" if self.segmenter.objects and not record.objects else "corrected"
         try:
             done = (
                 (record.made_from, record.bands) == (self.made_from, self.bands)

@@ -1,5 +1,6 @@
 """What an output folder remembers of its prompt, so that the app can carry on from any run."""
 
+import base64
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ class KeptExample:
     bands: list[int] | None
     mask: str | None
     boxes: list[list[float]] | None
+    packed: dict[str, str] = field(default_factory=dict)
 
     @staticmethod
     def of(example: Example, picture: Picture, records: Records) -> KeptExample:
@@ -38,6 +40,7 @@ class KeptExample:
             list(picture.bands) if picture.bands else None,
             None if mask is None else pack_labels(mask.view(np.uint8)),
             example.boxes,
+            {name: base64.b64encode(each).decode() for name, each in example.packed.items()},
         )
 
     @staticmethod
@@ -61,7 +64,8 @@ class KeptExample:
                 f"outside examples."
             )
         mask = None if self.mask is None else unpack_labels(self.mask, picture.size) > 0
-        return Example(picture, mask, self.boxes)
+        packed = {name: base64.b64decode(each) for name, each in self.packed.items()}
+        return Example(picture, mask, self.boxes).with_packed(packed)
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,7 @@ class KeptPrompt:
             kept = tuple(KeptExample.of(each, each.picture, records) for each in on_disk)
             targets[name] = KeptTarget(target.text, kept)
         options = {name: getattr(segmenter, name) for name in OPTIONS}
+        options |= {"objects": segmenter.objects} if segmenter.objects else {}
         return KeptPrompt(targets, options, incomplete)
 
     @staticmethod

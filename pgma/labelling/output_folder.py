@@ -16,7 +16,7 @@ from pgma.errors import PgmaError
 from pgma.labelling.coco_files import coco_facts
 from pgma.labelling.contents import Contents
 from pgma.labelling.folder_files import FOLDER_FILES, folder_writers
-from pgma.labelling.image_files import overlay_file
+from pgma.labelling.image_files import outline_files, overlay_file
 from pgma.labelling.naming import Photo
 from pgma.labelling.report import Report
 from pgma.labelling.result_writer import ResultWriter, used_classes
@@ -34,7 +34,8 @@ def formats_in(records: Records) -> set[str]:
         if any(records.of_file(file) and records.exists(file) for file in files)
     }
     for record in records:
-        for format, file in {**record.label_files, "overlay": overlay_file(record)}.items():
+        files = {**record.label_files, **outline_files(record), "overlay": overlay_file(record)}
+        for format, file in files.items():
             if format not in found and file in record.files and records.exists(file):
                 found.add(format)
     return found
@@ -91,10 +92,14 @@ class OutputFolder:
     ) -> str:
         """Write a result unless the user has corrected it meanwhile, and say which it was."""
         with self.lock, self.reporting():
+            if result.objects is not None:
+                self.formats.add("objects")
             record = self.records.get(photo.name)
             if record and not self.take_edits(record):
                 return "failed"
             if record and record.corrected:
+                if not record.objects:
+                    self.writer.split(record, result)
                 return "corrected"
             self.writer.guess(photo, result, classes, made_from)
             return "labelled"
@@ -181,10 +186,12 @@ class OutputFolder:
         """Bring every result into every format, and write the files that cover them all."""
         self.catch_up()
         classes = self._joined([classes, *dict.fromkeys(map(used_classes, self.records))])
-        names, gone = [], set[str]()
+        names, gone, uncounted = [], set[str](), []
 
         def settle(record: Record) -> None:
             names.append(record.name)
+            if "objects" in self.formats and not record.objects:
+                uncounted.append(record.name)
             if not (source := self.records.source(record)).exists():
                 gone.add(str(source))
             if record.name not in self.stuck:
@@ -196,6 +203,11 @@ class OutputFolder:
             self.report.note(
                 f"Results are kept for photos that have gone, until you delete their masks: "
                 f"{listing(sorted(gone))}."
+            )
+        if uncounted:
+            self.report.note(
+                f"Results have no objects or counts until their photos are labelled again: "
+                f"{listing(sorted(uncounted))}."
             )
         contents = Contents(self.records, sorted(names), classes, skipped)
         writers = list(folder_writers(self.formats).items())

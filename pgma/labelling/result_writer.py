@@ -1,5 +1,6 @@
 """One image's result in an output folder: its label map, and the files that follow from it."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ from PIL import Image
 
 from pgma.data.corrections import Edits, shapes_digest, stored_labels
 from pgma.data.label_maps import LabelMap, renumber
+from pgma.data.object_maps import Ids, carried_over, value_of_each
 from pgma.data.pictures import Picture
 from pgma.data.provenance import describe_photo
 from pgma.data.records import Record, Records, pack_labels, relative_to
@@ -23,9 +25,27 @@ def _set_labels(
     counts = Image.fromarray(labels).histogram()[1 : len(names) + 1]
     record.labels = pack_labels(labels)
     record.facts["areas"] = [count / labels.size for count in counts]
-    for outdated in ("annotations", "polygons"):
-        record.facts.pop(outdated, None)
+    _forget_shapes(record)
     _name_classes(record, names, scores)
+
+
+def _set_objects(
+    record: Record, labels: NDArray[np.uint8], ids: Ids, scores: Sequence[float] = ()
+) -> None:
+    """With no scores, the objects are certain."""
+    classes = value_of_each(ids, labels)[1:].tolist()
+    record.objects, record.facts["object_scores"] = pack_labels(ids), list(scores)
+    record.facts["counts"] = dict(Counter(record.names[each - 1] for each in classes if each))
+    _forget_shapes(record)
+
+
+def _forget_shapes(record: Record) -> None:
+    for outdated in ("annotations", "polygons", "table"):
+        record.facts.pop(outdated, None)
+
+
+def _content(record: Record) -> object:
+    return record.labels, record.objects, record.names
 
 
 def _name_classes(record: Record, names: Sequence[str], scores: Mapping[str, float]) -> None:
@@ -60,6 +80,7 @@ class ResultWriter:
         return not any(self.records.lacks(record, file) for file in files.writers(self.formats))
 
     def _new_record(self, photo: Photo, picture: Picture) -> Record:
+        earlier = self.records.get(photo.name)
         return Record(
             photo.name,
             relative_to(photo.path, self.records.out),
@@ -69,6 +90,7 @@ class ResultWriter:
             facts={
                 "size": picture.size,
                 "georeference": read_georeference(photo.path, picture.size),
+                "pixel_size": earlier and earlier.facts.get("pixel_size"),
             },
         )
 
@@ -82,13 +104,16 @@ class ResultWriter:
             labels = renumber(labels, result.names, classes)
         scores = dict(zip(result.names, result.scores.tolist(), strict=True))
         _set_labels(record, labels, classes, scores)
+        if result.objects is not None:
+            _set_objects(record, labels, result.objects, result.object_scores)
         earlier = self.records.get(photo.name)
-        if earlier and (earlier.labels, earlier.names) == (record.labels, record.names):
+        if earlier and _content(earlier) == _content(record):
             record.edited = earlier.edited
 
         files = ImageFiles(record, self.records, picture)
         record.facts["region_scores"] = {}
-        for name, regions in files.instances.items() if SHAPE_FORMATS & set(self.formats) else ():
+        by_region = SHAPE_FORMATS & set(self.formats) and not record.objects
+        for name, regions in files.instances.items() if by_region else ():
             probability = result.probability(name)
             record.facts["region_scores"][name] = [
                 round(each.mean(probability) * scores[name], 4) for each in regions
@@ -106,13 +131,31 @@ class ResultWriter:
 
     def accept(self, photo: Photo, picture: Picture, labels: LabelMap) -> None:
         """Write the user's own labels, in place of any result."""
-        self._correct(ImageFiles(self._new_record(photo, picture), self.records, picture), labels)
+        record, earlier = self._new_record(photo, picture), self.records.get(photo.name)
+        if earlier and earlier.photo.get("key") == picture.key:
+            record.objects = earlier.objects
+        self._correct(ImageFiles(record, self.records, picture), labels)
+
+    def split(self, record: Record, result: Result) -> None:
+        """Cut a correction that has no objects as the model cuts its own guess."""
+        if (
+            result.objects is not None
+            and (labels := stored_labels(self.records, record)) is not None
+        ):
+            record.labels, record.facts["painted"] = pack_labels(labels), True
+            _set_objects(record, labels, carried_over(result.objects, labels))
+            self._write(ImageFiles(record, self.records, result.picture), anew=True)
 
     def _correct(self, files: ImageFiles, correction: LabelMap) -> None:
         record = files.record
         record.corrected = True
         record.facts |= {"certainty": 1.0, "region_scores": {}, "boxes": correction.boxes}
         _set_labels(record, correction.labels, correction.names, {})
+        ids, record.facts["painted"] = correction.objects, correction.objects is None
+        if ids is None and (earlier := record.ids) is not None:
+            ids = carried_over(earlier, correction.labels)
+        if ids is not None:
+            _set_objects(record, correction.labels, ids)
         self._write(files, anew=True)
 
     def move(self, record: Record, photo: Photo) -> None:
@@ -134,9 +177,9 @@ class ResultWriter:
             return
         if renumbered:
             _set_labels(record, renumber(labels, names, classes), classes, scores)
-            # Only LabelMe names its classes, where the others number them.
-            labelme = record.label_files["labelme"]
-            record.edited = {file: x for file, x in record.edited.items() if file == labelme}
+            # LabelMe names its classes and ids have none, where the others number them.
+            alike = (record.label_files["labelme"], record.label_files["objects"])
+            record.edited = {file: x for file, x in record.edited.items() if file in alike}
         else:
             record.labels = record.labels or pack_labels(labels)
             _name_classes(record, classes, scores)

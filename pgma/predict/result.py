@@ -1,5 +1,6 @@
 """What a segmenter finds in one image."""
 
+import copy
 import os
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,16 +12,21 @@ from PIL import Image
 from torch import Tensor
 
 from pgma.data import drawing
+from pgma.data.object_maps import Ids, value_of_each
 from pgma.data.pictures import Picture
-from pgma.errors import unknown_name
+from pgma.errors import PgmaError, unknown_name
 from pgma.files import atomic_path
 from pgma.maps import resize
+from pgma.objects import Objects
+from pgma.objects.measuring import Row, in_units, measure
 
 
 class Result:
     """`names` and `scores` have an entry for each target: how sure it is to be present, in [0, 1].
 
-    The maps are made, at the image's own size, when they are first asked for.
+    The maps are made, at the image's own size, when they are first asked for. If the prompt asks
+    for `objects`, they are (H, W) ids from 1 with 0 for none, and `labels` covers just them.
+    `object_scores` say how sure each is, from id 1 on.
     """
 
     def __init__(
@@ -34,6 +40,34 @@ class Result:
         self.names = tuple(names)
         self.scores: NDArray[np.float32] = np.array(scores, np.float32)
         self._logits = list(logits)
+        self.objects: Ids | None = None
+        self.object_scores: list[float] = []
+
+    def with_objects(self, labels: NDArray[np.uint8], objects: Objects) -> Result:
+        """A copy that holds objects, whose targets are in `labels`."""
+        result = copy.copy(self)
+        result.labels, result.objects = labels, objects.ids
+        result.object_scores = objects.scores[1:].astype(float).round(4).tolist()
+        return result
+
+    def _object_targets(self) -> list[str]:
+        if self.objects is None:
+            raise PgmaError("This result has no objects: prompt with objects=True.")
+        return [self.names[x - 1] for x in value_of_each(self.objects, self.labels)[1:].tolist()]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """How many objects each target has."""
+        targets = self._object_targets()
+        return {name: targets.count(name) for name in self.names}
+
+    def table(self, pixel_size: float | None = None) -> list[Row]:
+        """A row of measurements for each object. `pixel_size` puts sizes in its unit."""
+        targets = self._object_targets()
+        assert self.objects is not None
+        return in_units(
+            measure(self.objects, targets, self.object_scores, self.picture), pixel_size
+        )
 
     def _restore(self, index: int) -> Tensor:
         """A target's logits at the image's own size."""
@@ -92,7 +126,9 @@ class Result:
     def overlay(self) -> Image.Image:
         """The image, no larger than a screen, with the targets tinted, outlined and named."""
         captions = [f"{n} {s:.2f}" for n, s in zip(self.names, self.scores, strict=True)]
-        return drawing.overlay(self.picture.preview, self.labels, captions)
+        if self.objects is not None:
+            captions = [f"{name}: {count}" for name, count in self.counts.items()]
+        return drawing.overlay(self.picture.preview, self.labels, captions, self.objects)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `labels` as a palette PNG."""

@@ -1,5 +1,6 @@
 """Finding prompted targets in new images."""
 
+import copy
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -26,8 +27,10 @@ from pgma.predict.querying import look_closer, run_prompts
 from pgma.predict.reading import Source, read_ahead
 from pgma.predict.result import Result
 from pgma.predict.saving import pack_targets, stored_encodings, unpack_targets
+from pgma.predict.splitting import make_splitters, pack_splitters, split_result
 from pgma.predict.targets import Target
 from pgma.predict.zoom import gated
+from pgma.registry import Spec
 from pgma.storage import fingerprint
 from pgma.storage.prompts import SavedPrompt, read_prompt, write_prompt
 from pgma.tasks import FSS, Preset, Task
@@ -44,6 +47,7 @@ class Segmenter:
     - `zoom`: cut images into about `zoom` x `zoom` tiles. By default the examples decide.
     - `fit`: whether to fit a small head on the examples' masks, or which. "auto" does where that
       helps. `fitted` is then that head, or None.
+    - `objects`: whether to cut each target into objects, or with which splitter.
     - `warm_start`: an earlier prompt for the same targets, whose head this one's goes on from.
     - `cache`: keeps features, for images that come up again.
     - `progress`: whether fitting shows a bar.
@@ -57,6 +61,7 @@ class Segmenter:
         assume_present: bool = False,
         zoom: int | None = None,
         fit: Fit = "auto",
+        objects: Spec | bool = False,
         warm_start: Segmenter | None = None,
         cache: FeatureCache | None = None,
         progress: bool = True,
@@ -72,6 +77,10 @@ class Segmenter:
         self.task = FSS if task is None else Task.of(task)
         self.model = _model_for(model, self.task)
         self.assume_present, self.zoom, self.fit = assume_present, zoom, fit
+        self.objects = objects
+        self.splitters = make_splitters(
+            self.model, objects, self.targets, _saved.tensors if _saved else None, progress
+        )
         self._encoder = Encoder(self.model, cache)
         # An affinity's memory grows with both the batch and the examples.
         most = max(len(target.examples) for target in self.targets)
@@ -99,6 +108,13 @@ class Segmenter:
             fit=self.fit, zoom=self.zoom, start=start, progress=progress,
         )  # fmt: skip
         return encodings, fitted
+
+    def with_objects(self, objects: Spec | bool = True, *, progress: bool = True) -> Segmenter:
+        """This prompt with another setting of `objects`. The targets are not encoded again."""
+        other = copy.copy(self)
+        other.objects = objects
+        other.splitters = make_splitters(self.model, objects, self.targets, None, progress)
+        return other
 
     @property
     def ignored_names(self) -> list[str]:
@@ -165,7 +181,8 @@ class Segmenter:
         if self.fitted:
             logits = self.fitted.refine(encoder, picture, logits)
             logits = list(map(_not_empty, logits)) if self.assume_present else logits
-        return Result(picture, self.names, logits, torch.tensor(presences).sigmoid().tolist())
+        result = Result(picture, self.names, logits, torch.tensor(presences).sigmoid().tolist())
+        return split_result(result, self.splitters, self.assume_present) if self.objects else result
 
     def fingerprint(self) -> str:
         """A digest of all that decides the results."""
@@ -173,12 +190,17 @@ class Segmenter:
         task = self.model.task_for(self.task).to_data()
         settings = [task, self.assume_present, self.zoom, self.model.compute_dtype]
         settings += [self.fitted.key] if self.fitted else []
+        settings += [{"objects": self.objects}] if self.objects else []
         return digest([__version__, fingerprint(self.model), targets, settings])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the prompt to one file: its examples' pixels, their encoding, and any head."""
         header, tensors = pack_targets(self.model, self.targets, self.encodings)
         header |= {"assume_present": self.assume_present, "zoom": self.zoom, "fit": self.fit}
+        header, tensors = (
+            header | {"objects": self.objects},
+            tensors | pack_splitters(self.splitters),
+        )
         if self.fitted:
             entries, weights = self.fitted.pack()
             header, tensors = header | entries, tensors | weights
@@ -201,6 +223,7 @@ class Segmenter:
             assume_present=saved.header["assume_present"],
             zoom=saved.header["zoom"],
             fit=saved.header["fit"],
+            objects=saved.header.get("objects", False),
             _saved=saved,
         )
 

@@ -63,10 +63,10 @@ def find_pairs(folder: LabelFolder) -> list[Pair]:
             own = _keep(folder, found, below[masks], home)
             if ids := next((named[name] for name in OBJECT_FOLDERS if name in named), None):
                 numbered = _pair(sorted(photos), images or home, sorted(below[ids]), ids)
-                files = {
+                id_files = {
                     (x.image, x.page): x.mask for x in _keep(folder, numbered, below[ids], home)
                 }
-                own = [pair._replace(objects=files.get((pair.image, pair.page))) for pair in own]
+                own = [pair._replace(objects=id_files.get((pair.image, pair.page))) for pair in own]
             pairs += own
     paired = {pair.image for pair in pairs} | folder.masks
     for home, files in directly.items():

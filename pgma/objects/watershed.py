@@ -1,0 +1,158 @@
+"""The splitter for things that are small or packed."""
+
+import math
+from collections.abc import Iterable, Mapping
+from functools import cache, cached_property
+from itertools import product
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from safetensors.torch import load_file
+from torch import Tensor
+
+from pgma.data.pictures import Picture
+from pgma.data.regions import bounds
+from pgma.fitting.base import Track
+from pgma.objects.base import Objects, Scene, Splitter, diameters, means
+from pgma.objects.basins import flood
+from pgma.objects.crops import draw_crop, resample
+from pgma.objects.network import BorderNet, network_input
+from pgma.objects.teaching import teach
+from pgma.registry import SPLITTERS
+from pgma.storage.archive import under
+from pgma.storage.loading import shipped_file
+
+# Images are scaled so that objects are about this many pixels across, or within a factor of it.
+DIAMETER, NEAR_ENOUGH, MOST_SCALE = 32, 1.6, 2.0
+TILE, TILE_MARGIN = 512, 64
+WALL, REDRAW, SPECK = 0.5, 0.7, 0.25
+CROP, BATCH, LEARNING_RATE, SEED = 96, 6, 4e-4, 0
+
+
+@cache
+def _shipped() -> dict[str, Tensor]:
+    return load_file(shipped_file("splitter"))
+
+
+def _network(weights: Mapping[str, Tensor]) -> BorderNet:
+    with torch.device("meta"):
+        net = BorderNet()
+    net.load_state_dict({name: x.float() for name, x in weights.items()}, assign=True)
+    return net.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+
+
+@SPLITTERS.register("watershed")
+class WatershedSplitter(Splitter):
+    """A small network finds centres and borders, and a watershed follows them.
+
+    The network goes on learning, for `steps`, from examples that tell objects apart.
+    """
+
+    def __init__(self, *, device: torch.device, dtype: torch.dtype, steps: int = 150) -> None:
+        super().__init__(device=device, dtype=dtype)
+        self.steps = steps
+
+    def learn(self, scenes: Iterable[Scene], track: Track) -> Mapping[str, Tensor]:
+        scenes = [x for x in scenes if x.ids.any()]
+        if not scenes:
+            return {}
+        learnt = {
+            "diameter": torch.tensor(np.median(np.concatenate([x.anchors[:, 2] for x in scenes])))
+        }
+        if not self.steps:
+            return learnt
+        rng = np.random.default_rng(SEED)
+        span = (DIAMETER / NEAR_ENOUGH, DIAMETER * NEAR_ENOUGH)
+
+        def batch() -> Tensor:
+            chosen = rng.integers(len(scenes), size=BATCH)
+            return torch.stack([draw_crop(scenes[index], span, CROP, rng) for index in chosen])
+
+        with torch.inference_mode(False), torch.enable_grad():
+            net = _network(_shipped())
+            optimizer = torch.optim.AdamW(net.parameters(), LEARNING_RATE, (0.9, 0.98), fused=True)
+            teach(net, optimizer, batch, self.steps, track)
+        return learnt | {f"net/{name}": x.half() for name, x in net.state_dict().items()}
+
+    @cached_property
+    def _net(self) -> BorderNet:
+        return _network(under("net/", self.learnt) or _shipped()).to(self.device, self.dtype)
+
+    def split(self, picture: Picture, probability: NDArray[np.float32]) -> Objects:
+        inside = probability > 0.5
+        diameter = _thickness(inside)
+        if "diameter" in self.learnt:
+            diameter = min(diameter * 1.5, float(self.learnt["diameter"]))
+        x0, y0, x1, y1 = bounds(inside)
+        image = np.asarray(picture.image)
+        for _ in range(3):
+            margin = int(diameter)
+            window = np.s_[max(y0 - margin, 0) : y1 + margin, max(x0 - margin, 0) : x1 + margin]
+            scale = min(DIAMETER / diameter, MOST_SCALE)
+            found = self._split_at(image[window], probability[window], scale)
+            if not found.ids.any():
+                break
+            diameter = _typical(diameters(found.ids))
+            if abs(math.log(min(DIAMETER / diameter, MOST_SCALE) / scale)) < math.log(NEAR_ENOUGH):
+                break
+        ids = np.zeros(inside.shape, np.int32)
+        ids[window] = found.ids
+        return Objects(ids, found.scores)
+
+    def _split_at(
+        self, image: NDArray[np.uint8], probability: NDArray[np.float32], scale: float
+    ) -> Objects:
+        size = probability.shape[::-1]
+        working = [max(round(side * scale), 1) for side in size]
+        rough = resample(probability, working)
+        maps = self._maps(network_input(resample(image, working), rough))
+        own, depth, border = (resample(x, size) if scale > 1 else x for x in maps)
+
+        def blend(own: NDArray[Any], rough: NDArray[Any]) -> NDArray[Any]:
+            return REDRAW * own + (1 - REDRAW) * rough
+
+        chance = blend(own, probability if scale > 1 else rough)
+        ids = flood(chance > 0.5, depth, border, WALL)
+        scores = means(ids, chance * (1 - border))
+        areas = np.bincount(ids.ravel())
+        if ids.any():
+            least = SPECK * min(
+                _typical(diameters(ids)),
+                float(self.learnt.get("diameter", 1e9)) / min(1, 1 / scale),
+            )
+            ids = ids * (2 * np.sqrt(areas / np.pi) >= least)[ids]
+        if scale < 1:
+            grown = np.where(
+                ids > 0, ids, cv2.dilate(ids.astype(np.float32), np.ones((3, 3))).astype(np.int32)
+            )
+            ids = cv2.resize(grown, size, interpolation=cv2.INTER_NEAREST_EXACT) * (
+                blend(resample(own, size), probability) > 0.5
+            )
+        return Objects(ids, scores)
+
+    def _maps(self, inputs: Tensor) -> NDArray[np.float32]:
+        """The network's three maps, tile by tile. They are zero far from the target."""
+        maps = torch.zeros(3, *inputs.shape[1:])
+        for top, left in product(*(range(0, side, TILE) for side in inputs.shape[1:])):
+            y, x = max(top - TILE_MARGIN, 0), max(left - TILE_MARGIN, 0)
+            tile = inputs[:, y : top + TILE + TILE_MARGIN, x : left + TILE + TILE_MARGIN]
+            if tile[3].max() > 0:
+                with torch.no_grad():
+                    logits = self._net(tile[None].to(self.device, self.dtype))[0]
+                own = logits[:, top - y :, left - x :][:, :TILE, :TILE]
+                maps[:, top : top + TILE, left : left + TILE] = own.sigmoid().cpu()
+        return maps.numpy()
+
+
+def _typical(sizes: NDArray[Any]) -> float:
+    """The median size, with each weighing as much as itself, so that specks count for little."""
+    return float(np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf"))
+
+
+def _thickness(mask: NDArray[np.bool_]) -> float:
+    """The diameter of discs whose pixels lie, on average, as deep as this mask's."""
+    depth = cv2.distanceTransform(np.pad(mask, 1).view(np.uint8), cv2.DIST_L2, 3)
+    return 6 * float(depth[1:-1, 1:-1][mask].mean())
