@@ -31,6 +31,10 @@ class Node:
     def sees_prompt(self) -> bool:
         return any(not isinstance(node.leaf, Query) for node in self.leaves)
 
+    @cached_property
+    def holds_for_any_prompt(self) -> bool:
+        return self.sees_query and all(isinstance(x.leaf, Query | Words) for x in self.leaves)
+
 
 type Values = MutableMapping[Node, Tensor]
 
@@ -44,8 +48,8 @@ def compute(node: Node, values: Values) -> Tensor:
 
 
 def query_side(values: Values) -> Values:
-    """The values that depend on the query alone, and so hold for any prompt."""
-    return {node: value for node, value in values.items() if not node.sees_prompt}
+    """The values that hold for any prompt: those of the query, alone or with fixed words."""
+    return {node: value for node, value in values.items() if node.holds_for_any_prompt}
 
 
 def _prompt_side(nodes: Iterable[Node]) -> Iterator[Node]:
