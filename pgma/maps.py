@@ -58,8 +58,10 @@ def mask_on_grid(masks: Tensor, features: Tensor) -> Tensor:
 
 def unit_vectors(features: Tensor) -> Tensor:
     """(..., C, h, w) features as (..., h, w, C) vectors of length one."""
-    # The usual floor rounds to zero in fp16.
-    return F.normalize(rearrange(features, "... c h w -> ... h w c"), dim=-1, eps=1e-7)
+    vectors = rearrange(features, "... c h w -> ... h w c")
+    # `F.normalize` would give fp32 under a GPU's autocast, and its floor rounds to zero in fp16.
+    lengths = torch.linalg.vector_norm(vectors, dim=-1, keepdim=True).clamp(min=1e-7)
+    return vectors / lengths.to(vectors.dtype)
 
 
 def dot_products(rows: Tensor, columns: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ import torch
 import pgma
 from pgma.data.datasets import TrainingEpisodes
 from pgma.decoders import Decoded, Decoder
-from pgma.engine.batches import LoadedEpisode
 from pgma.engine.learner import Learner
+from pgma.engine.stacked import Reader, Stack
 from pgma.needs import Query, Step
 from pgma.priors import Prior
 from pgma.registry import DECODERS, PRIORS
@@ -28,7 +28,8 @@ def test_a_pool_gives_the_inputs_and_gradients_of_fresh_episodes(name, hues):
         for choice in pool.choices[index]:
             nodes = list(filter(None, [*choice.plan.channels, *choice.plan.extras]))
             kept, _ = pool.values([index], choice)
-            fresh, _ = learner._values([LoadedEpisode.of(drawn.load())], choice)
+            stack = Stack.of([drawn], max(each.size for each in model.backbones.values()))
+            fresh, _ = Reader(stack, learner.tools.encoder)(stack.rows, choice)
             for got, own in zip(*(model.compute(nodes, x) for x in (kept, fresh)), strict=True):
                 assert (got - own).abs().mean() < 0.01
                 assert got.requires_grad == own.requires_grad

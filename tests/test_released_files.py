@@ -45,6 +45,24 @@ def test_biases_weights_by_name_shared_options_and_tasks(tmp_path):
         assert (segmenter.task == BBOX) == (name == "preset")
 
 
+def test_a_decoder_that_added_its_stages_still_does(tmp_path):
+    pgma.load(V1 / "stages" / "model.safetensors").save(tmp_path / "again.safetensors")
+    model = pgma.load(tmp_path / "again.safetensors", "cpu", "fp32")
+    segmenter = model.prompt(pgma.Target("dog", [tiny.example()]), assume_present=True, fit=False)
+    assert np.allclose(found(segmenter), np.load(V1 / "stages" / "expected.npy"), atol=1e-3)
+
+
+def test_a_run_that_was_cut_before_it_saved_a_model_keeps_its_design(hues, tmp_path):
+    run = shutil.copytree(V1 / "run", tmp_path / "run")
+    settings, old = json.loads((run / "run.json").read_text())["settings"], pgma.load(run).recipe
+    (run / "model.safetensors").unlink()
+    today = pgma.Model(replace(old, decoder={**old.decoder, "blocks": [1]}))
+    resumed = pgma.train(today, hues, run, hooks=[first := FirstStep()], **settings)
+    assert (resumed.recipe.decoder, first.step) == (old.decoder, 20)
+    saved = load_file(V1 / "run" / "checkpoint.safetensors")
+    assert all(torch.equal(x, saved[f"model/{name}"]) for name, x in first.weights.items())
+
+
 class FirstStep(Hook):
     def before_train_iter(self, runner, batch_idx, data_batch=None):
         if not hasattr(self, "weights"):

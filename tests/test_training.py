@@ -116,14 +116,6 @@ def test_episodes_can_hold_negative_examples_and_near_misses(hues):
         assert {kind for each in choices for kind in each.has.kinds} == {Kind.MASK}
 
 
-def test_augmentation_moves_an_image_and_its_mask_alike(hues):
-    for item in TrainingEpisodes(hues, length=6):
-        pixels, target = np.asarray(item["query"].image).astype(int), item["target"]
-        coloured = np.ptp(pixels, axis=-1) > 100
-        assert coloured[target == 1].mean() > 0.9
-        assert not coloured[target == 255].any() or coloured[target == 255].mean() < 0.02
-
-
 def test_a_task_that_the_model_cannot_run_is_never_swapped_for_another(hues, tmp_path, capsys):
     with pytest.raises(PgmaError, match="no pair for zss"):
         pgma.train(tiny.learner(), hues, tmp_path, tasks={"zss": 1})

@@ -3,7 +3,7 @@
 data = dict(type="coco20i", root="{{$COCO:data/coco}}", split="train", fold=0)
 
 train_dataloader = dict(
-    dataset=dict(type="TrainingEpisodes", data=data, hold_out=0.1),
+    dataset=dict(type="TrainingEpisodes", data=data, hold_out=0.1, lazy=True),
     sampler=dict(type="InfiniteSampler", shuffle=False),
     collate_fn=dict(type="collate_episodes"),
     num_workers=4,

@@ -1,5 +1,7 @@
 """PGMA-Net's learnt affinities, which attend from one affinity's rows to another's."""
 
+from abc import abstractmethod
+
 import torch
 import torch.nn.functional as F
 from einops import rearrange
@@ -17,9 +19,9 @@ WIDTH = GRID * GRID
 
 
 class _Block(nn.Module):
-    def __init__(self, heads: int, hidden: int) -> None:
+    def __init__(self, heads: int, hidden: int, residual: bool) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.residual = heads, residual
         self.query = nn.Linear(WIDTH, WIDTH)
         self.key_value = nn.Linear(WIDTH, 2 * WIDTH)
         self.merge = nn.Linear(WIDTH, WIDTH)
@@ -31,9 +33,9 @@ class _Block(nn.Module):
         k, v = rearrange(self.key_value(memory), "b n (x h d) -> x b h n d", x=2, h=self.heads)
         # With so few positions, the fused kernel's backward pass takes twice as long as this.
         weights = (q * q.shape[-1] ** -0.5 @ k.mT).softmax(dim=-1)
-        attended = rearrange(weights @ v, "b h n d -> b n (h d)")
-        x = self.norm((x + self.merge(attended)).to(self.norm.weight.dtype))
-        return x + self.feed(x)
+        attended = self.merge(rearrange(weights @ v, "b h n d -> b n (h d)"))
+        x = self.norm((x + attended if self.residual else attended).to(self.norm.weight.dtype))
+        return x + self.feed(x) if self.residual else self.feed(x)
 
 
 def _on_grid(affinity: Tensor) -> Tensor:
@@ -55,18 +57,37 @@ def _own_support(affinity: Tensor, text_prior: Tensor) -> Tensor:
 
 
 class _HighOrder(Affinity):
-    def __init__(self, needs: tuple[Need, Need], blocks: int, heads: int, hidden: int) -> None:
-        super().__init__()
-        self.needs = needs
-        self.blocks = nn.ModuleList(_Block(heads, hidden) for _ in range(blocks))
+    """Without `residual` and `by_query`, the blocks are the paper's: `FFN(LN(MHA(Q, K, V)))`.
 
-    def attend(self, rows: Tensor, memory: Tensor, start: Tensor) -> Tensor:
-        """`start` plus what `rows` read from `memory`. Each is (B, K, query, source)."""
+    `residual` adds each step's input to its output, and the plain affinity to the result.
+    `by_query` makes the cross-affinity's row for each query position the attention's QUERY.
+    """
+
+    def __init__(
+        self,
+        *,
+        layer: str,
+        blocks: int = 2,
+        heads: int = 8,
+        hidden: int = 96,
+        residual: bool = True,
+        by_query: bool = True,
+    ) -> None:
+        super().__init__()
+        self.needs, self.residual, self.by_query = self.needs_on(layer), residual, by_query
+        self.blocks = nn.ModuleList(_Block(heads, hidden, residual) for _ in range(blocks))
+
+    @abstractmethod
+    def needs_on(self, layer: str) -> tuple[Need, Need]:
+        """A cross-affinity and a self-affinity, each (B, K, position, source position)."""
+
+    def attend(self, rows: Tensor, memory: Tensor, plain: Tensor) -> Tensor:
+        """The affinity that the QUERY `rows` read from the KEY and VALUE `memory`."""
         x, memory = rows.flatten(0, 1), memory.expand_as(rows).flatten(0, 1)
         for block in self.blocks:
             x = block(x, memory)
-        centred = F.layer_norm(widen(start), (WIDTH,))
-        scores = torch.sigmoid(x.unflatten(0, rows.shape[:2]) + centred)
+        x = (x if self.by_query else x.mT).unflatten(0, rows.shape[:2])
+        scores = torch.sigmoid(x + F.layer_norm(widen(plain), (WIDTH,)) if self.residual else x)
         return rearrange(scores, "b k (h w) (y x) -> b h w k y x", h=GRID, y=GRID)
 
 
@@ -74,13 +95,13 @@ class _HighOrder(Affinity):
 class HighOrderCrossAffinity(_HighOrder):
     """The cross-affinity, refined by the examples' self-affinity (equation 6)."""
 
-    def __init__(self, *, layer: str, blocks: int = 2, heads: int = 8, hidden: int = 96) -> None:
+    def needs_on(self, layer: str) -> tuple[Need, Need]:
         cross = Step(_on_grid, Output("affinity", "cross", layer=layer))
-        within = Step(_masked_self_affinity, Support(layer), Mask(layer))
-        super().__init__((cross, within), blocks, heads, hidden)
+        return cross, Step(_masked_self_affinity, Support(layer), Mask(layer))
 
     def forward(self, cross: Tensor, within_support: Tensor) -> Tensor:
-        return self.attend(cross, within_support, start=cross)
+        rows, memory = (cross, within_support) if self.by_query else (within_support, cross)
+        return self.attend(rows, memory, plain=cross)
 
 
 @AFFINITIES.register("high_order_self")
@@ -92,13 +113,13 @@ class HighOrderSelfAffinity(_HighOrder):
 
     source = "query"
 
-    def __init__(self, *, layer: str, blocks: int = 2, heads: int = 8, hidden: int = 96) -> None:
+    def needs_on(self, layer: str) -> tuple[Need, Need]:
         within = Step(_on_grid, Output("affinity", "self", layer=layer))
         cross = Either(
             Step(_on_grid, Output("affinity", "high_order_cross", layer=layer)),
             Step(_own_support, within, Output("prior", "text")),
         )
-        super().__init__((cross, within), blocks, heads, hidden)
+        return cross, within
 
     def forward(self, cross: Tensor, within_query: Tensor) -> Tensor:
-        return self.attend(cross, within_query, start=within_query)
+        return self.attend(cross if self.by_query else cross.mT, within_query, plain=within_query)

@@ -15,6 +15,9 @@ def train(
     model: Annotated[
         str, Option(help="A trained model to fine-tune, or a recipe to train anew.")
     ] = "base",
+    fine_tune: Annotated[
+        bool, Option("--fine-tune", help="Start a paper's recipe from its shipped weights.")
+    ] = False,
     out: Annotated[
         Path | None, Option(help="The run's folder. The same command again resumes it.")
     ] = None,
@@ -52,7 +55,7 @@ def train(
     import pgma
     from pgma.engine.training import new_run_folder
     from pgma.models import RECIPES
-    from pgma.storage.loading import READY
+    from pgma.models.paper_recipes import PAPER_RECIPES
 
     o.load_plugins(plugin)
     given: dict[str, Any] = _read_settings(config, settings or []) | (
@@ -61,7 +64,8 @@ def train(
     changes = given.pop("recipe", {})
     given.pop("custom_imports", None)  # Reading the file has imported them.
     given["hooks"] = [*given.get("hooks", []), *given.pop("custom_hooks", [])]
-    if model in RECIPES and (changes or model not in READY):
+    # A paper's shipped weights have seen every fold.
+    if model in RECIPES and not fine_tune and (changes or model in PAPER_RECIPES):
         learner = pgma.build(model, device, precision, **changes)
     elif changes:
         raise PgmaError(f"{model} is already trained, so its recipe is fixed: start from a recipe.")

@@ -7,7 +7,7 @@ and its class's `name`. A mask is 1 on the class, 255 where it is void, and 0 el
 import os
 import random
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import accumulate
 from typing import Any
 
@@ -15,7 +15,7 @@ from mmengine.registry import DATASETS
 from torch.utils.data import Dataset
 
 from pgma.data import benchmarks, splits
-from pgma.data.augment import scale_rotate_flip
+from pgma.data.augment import Augmentation
 from pgma.data.episodes import (
     Episode,
     draw_episode,
@@ -58,15 +58,15 @@ class Drawn:
     episode: Episode
     text: str | None
     misnamed: bool = False
+    augment: Augmentation | None = None
 
-    def load(self, rng: random.Random | None = None) -> dict[str, Any]:
-        """The episode with its pixels, augmented if there is an `rng`."""
+    def load(self) -> dict[str, Any]:
+        """The episode with its pixels. Augmenting is left to training, which does whole batches."""
         episode = self.episode
 
         def read(sample: Sample) -> tuple[Any, Any]:
             picture = sample.picture()
-            mask = sample.mask_on(picture, episode.name)
-            return scale_rotate_flip(picture, mask, rng) if rng else (picture, mask)
+            return picture, sample.mask_on(picture, episode.name)
 
         (query, target), *shown = map(read, (episode.query, *episode.supports))
         return {
@@ -77,6 +77,7 @@ class Drawn:
             "text": self.text,
             "name": episode.name,
             "misnamed": self.misnamed,
+            "augment": self.augment and asdict(self.augment),
         }
 
 
@@ -85,7 +86,8 @@ class TrainingEpisodes(Dataset[Any]):
     """Random episodes. Each depends on the seed and its index alone, so a run can resume.
 
     The options are `pgma.train`'s settings of the same names. With a `pool`, there are at most
-    that many episodes, and an item is just the index of one in `self.pool`.
+    that many episodes, and an item is just the index of one in `self.pool`. With `lazy`, an item
+    is a `Drawn`, for `collate_episodes` to read, which need not decode an image each time.
     """
 
     def __init__(
@@ -101,12 +103,14 @@ class TrainingEpisodes(Dataset[Any]):
         wrong_names: float = 0.0,
         negatives: float = 0.0,
         near_misses: float = 0.0,
-        augment: bool = True,
+        augment: bool | Mapping[str, float] = True,
         pool: int | None = None,
         seed: int = 0,
+        lazy: bool = False,
     ) -> None:
         self.sets, _ = splits.hold_out(read_sets(data), hold_out, seed, unseen)
-        self.length, self.seed, self.augment = length, seed, augment
+        self.length, self.seed, self.lazy = length, seed, lazy
+        self.augment = Augmentation.of(augment)
         self.shots = [shots] if isinstance(shots, int) else list(shots)
         self.wrong_names, self.negatives, self.near_misses = wrong_names, negatives, near_misses
         # With no absence to learn from, presence would only learn to say yes.
@@ -137,7 +141,7 @@ class TrainingEpisodes(Dataset[Any]):
     def __len__(self) -> int:
         return len(self.pool) or self.length
 
-    def __getitem__(self, index: int) -> dict[str, Any] | int:
+    def __getitem__(self, index: int) -> dict[str, Any] | Drawn | int:
         if not 0 <= index < len(self):
             raise IndexError(index)
         if self.pool:
@@ -145,7 +149,8 @@ class TrainingEpisodes(Dataset[Any]):
         rng, drawn = seeded(self.seed, "episode", index), None
         while drawn is None:
             drawn = self._draw(rng.choices(range(len(self.sets)), self._mix)[0], rng)
-        return drawn.load(rng if self.augment else None)
+        drawn = replace(drawn, augment=self.augment)
+        return drawn if self.lazy else drawn.load()
 
     def _draw_pool(self, size: int) -> list[Drawn]:
         # Each episode has a stream of its own, so that another mix, size or fold keeps most.

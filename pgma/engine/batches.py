@@ -1,16 +1,17 @@
 """A dataset's episodes in the one form that training reads, made in the loader's workers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from mmengine.registry import FUNCTIONS
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pgma.data.augment import Augmentation
+from pgma.data.datasets import Drawn
 from pgma.data.masks import VOID
 from pgma.data.pictures import Picture
 from pgma.data.regions import shrink
@@ -19,7 +20,7 @@ from pgma.models.marks import marks_of
 from pgma.predict.encoder import Prompt, Shot
 from pgma.tasks import Inputs, Kind
 
-KEYS = ("query", "target", "support", "masks", "text", "name", "misnamed")
+KEYS = ("query", "target", "support", "masks", "text", "name", "misnamed", "augment")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,12 @@ class Offer:
     has: Inputs
     misnamed: bool
     has_negative: bool
+
+    @classmethod
+    def of(cls, drawn: Drawn) -> Offer:
+        episode = drawn.episode
+        negative = any(episode.name not in each.classes for each in episode.supports)
+        return cls(Inputs(drawn.text is not None, frozenset([Kind.MASK])), drawn.misnamed, negative)
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,7 @@ class LoadedEpisode:
     text: str | None
     name: str
     misnamed: bool
+    augment: Augmentation | None
 
     @classmethod
     def of(cls, item: Any) -> LoadedEpisode:
@@ -64,7 +72,8 @@ class LoadedEpisode:
             raise PgmaError(
                 "No mask of an episode shows its class: mark it with 1, as 255 is void."
             )
-        return cls(query, target, support, masks, text, name, bool(item.get("misnamed")))
+        misnamed, augment = bool(item.get("misnamed")), Augmentation.of(item.get("augment"))
+        return cls(query, target, support, masks, text, name, misnamed, augment)
 
     @cached_property
     def offer(self) -> Offer:
@@ -73,15 +82,10 @@ class LoadedEpisode:
         return Offer(Inputs(self.text is not None, frozenset(kinds)), self.misnamed, negative)
 
     @cached_property
-    def truth(self) -> Tensor:
-        """(2, H, W), shrunk: the target's cover, and what is not void."""
-        return torch.stack([shrink(self.target == 1), shrink(self.target != VOID)])
-
-    @cached_property
-    def coverage(self) -> Tensor:
-        """(K, H, W): the examples' masks, shrunk."""
-        masks = [each == 1 for each in self.masks] or [np.ones((1, 1), bool)] * len(self.support)
-        return torch.stack([shrink(each) for each in masks]) if masks else torch.empty(0)
+    def labels(self) -> Tensor:
+        """(1 + K, 2, H, W): the query's and the examples', shrunk. A bare example is all ones."""
+        masks = self.masks or [np.ones((1, 1), np.uint8)] * len(self.support)
+        return torch.stack([shrunk_labels(each) for each in (self.target, *masks)])
 
     def prompt(self, has: Inputs) -> Prompt:
         """As much of the episode as a task reads."""
@@ -89,10 +93,15 @@ class LoadedEpisode:
             Shot(picture, marks, kind)
             for kind in has.kinds
             for picture, marks in zip(
-                self.support, marks_of(self.coverage[None], kind)[0], strict=True
+                self.support, marks_of(self.labels[None, 1:, 0], kind)[0], strict=True
             )
         ]
         return Prompt(self.text if has.text else None, shots)
+
+
+def shrunk_labels(mask: NDArray[np.uint8]) -> Tensor:
+    """(2, H, W): how much of each cell is the class, and how much is not void."""
+    return torch.stack([shrink(mask == 1), shrink(mask != VOID)])
 
 
 def _mask(mask: Any, picture: Picture, what: str) -> NDArray[np.uint8]:
@@ -103,16 +112,3 @@ def _mask(mask: Any, picture: Picture, what: str) -> NDArray[np.uint8]:
             f"elsewhere: give `mask == value`, or `mask > 0.5` for a soft one."
         )
     return picture.align(values.astype(np.uint8), f"An episode's {what}")
-
-
-@FUNCTIONS.register_module()
-def collate_episodes(items: Sequence[Any], sizes: Sequence[int] = ()) -> dict[str, list[Any]]:
-    """A batch for `Learner`. With the backbones' `sizes`, all the resizing is done here."""
-    episodes = [each if isinstance(each, int) else LoadedEpisode.of(each) for each in items]
-    for each in episodes if sizes else ():
-        if isinstance(each, LoadedEpisode):
-            _ = each.truth, each.coverage, each.offer
-            for picture in (each.query, *each.support):
-                for side in sizes:
-                    picture.pixels(side)
-    return {"episodes": episodes}

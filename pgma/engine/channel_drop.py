@@ -30,6 +30,8 @@ class ChannelDrop:
 
     def __init__(self, model: Model, weights: Mapping[str, float]) -> None:
         self.model = model
+        # Each channel's pair by its number, which is far quicker to compare.
+        self._pairs = [model.recipe.pairs.index(channel.pair) for channel in model.channels]
         fss = model.tasks["fss"]
         own = {"unnamed": fss.reading(text=False), "random": fss}
         asked = {x: own[x] if x in own else model.task_for(x) for x in weights if weights[x] > 0}
@@ -70,9 +72,8 @@ class ChannelDrop:
 
     def kept(self, choice: Choice, rng: random.Random) -> list[bool]:
         """Whether an episode keeps each of the model's channels."""
-        slots = zip(self.model.channels, choice.plan.channels, strict=True)
-        pairs = list(dict.fromkeys(channel.pair for channel, node in slots if node))
+        slots = zip(self._pairs, choice.plan.channels, strict=True)
+        pairs = list(dict.fromkeys(pair for pair, node in slots if node))
         if choice.name == "random":
             pairs = [pair for pair in pairs if rng.random() < 0.5] or [rng.choice(pairs)]
-        chosen = set(pairs)
-        return [channel.pair in chosen for channel in self.model.channels]
+        return [pair in pairs for pair in self._pairs]

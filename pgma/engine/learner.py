@@ -4,7 +4,7 @@ import os
 import random
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -17,6 +17,7 @@ from pgma.decoders import Decoded
 from pgma.engine.batches import LoadedEpisode
 from pgma.engine.channel_drop import CHANNEL_DROP, ChannelDrop, Choice
 from pgma.engine.pool import Pool
+from pgma.engine.stacked import Reader, Row, Stack, send
 from pgma.errors import PgmaError
 from pgma.maps import resize
 from pgma.models import Model, build
@@ -55,6 +56,7 @@ class Learner(BaseModel):
     - `model`: a model; what `pgma.load` takes; or `dict(type=recipe, ...)` for `pgma.build`.
     - `loss`: one or several, each a registered name, `dict(type=..., weight=...)` or a callable.
     - `tasks`: the weights of the channel drop. `cache`: a `FeatureCache`, or its folder.
+    - `task_a_step`, `both_ways`: `pgma.train`'s settings of the same names.
     """
 
     def __init__(
@@ -63,6 +65,8 @@ class Learner(BaseModel):
         loss: Loss | Sequence[Loss] = PUBLISHED_LOSS,
         tasks: Mapping[str, float] = CHANNEL_DROP,
         cache: FeatureCache | str | os.PathLike[str] | None = None,
+        task_a_step: bool = False,
+        both_ways: bool = False,
     ) -> None:
         super().__init__(data_preprocessor=_Untouched())
         if isinstance(model, Mapping):
@@ -73,6 +77,7 @@ class Learner(BaseModel):
             raise PgmaError(
                 f"{self.model.name} has nothing to train: use a decoder with parameters."
             )
+        self.task_a_step, self.both_ways = task_a_step, both_ways
         self.terms = [_term(each) for each in as_list(loss)]
         self.losses = nn.ModuleList(x for *_, x in self.terms if isinstance(x, nn.Module))
         cache = cache if cache is None or isinstance(cache, FeatureCache) else FeatureCache(cache)
@@ -103,10 +108,10 @@ class Learner(BaseModel):
                 pool.row(index)
         return pool
 
-    def forward(self, episodes: list[Any], mode: str = "loss") -> Any:  # type: ignore[override]
+    def forward(self, episodes: Any, mode: str = "loss") -> Any:  # type: ignore[override]
         return self.loss(episodes) if mode == "loss" else self.predict(episodes)
 
-    def loss(self, episodes: Sequence[LoadedEpisode | int]) -> dict[str, Tensor]:
+    def loss(self, episodes: Stack | Sequence[Any]) -> dict[str, Tensor]:
         """The weighted terms, on the decoder's grid."""
         decoded, truths = [], []
         for channels, extras, truth in _joined(self.assemble(episodes)):
@@ -136,38 +141,44 @@ class Learner(BaseModel):
             outputs.append({"name": each.name, "mask": mask, "target": each.target})
         return outputs
 
-    def assemble(self, episodes: Sequence[Any]) -> list[_Assembled]:
+    def assemble(self, batch: Stack | Sequence[Any]) -> list[_Assembled]:
         """Draw each episode's task, and run those that share a plan together."""
         drop, pool = self.tools.drop, self.tools.pool
         rng = random.Random(random.getrandbits(64))
-        groups = defaultdict(list)
+        episodes, read = (batch, pool.values) if pool else self._readable(batch)
+        groups, choices, step = defaultdict(list), cache(drop.choices), rng.random()
         for each in episodes:
-            choice = drop.draw(pool.choices[each] if pool else drop.choices(each.offer), rng)
+            among = pool.choices[each] if pool else choices(each.offer)
+            choice = drop.draw(among, random.Random(step) if self.task_a_step else rng)
             shots = len(pool.episodes[each].episode.supports if pool else each.support)
             key = (choice.plan, choice.has, shots * bool(choice.has.kinds))
             groups[key].append((each, choice, drop.kept(choice, rng)))
         found = []
         for group in groups.values():
             members, (choice, *_), kept = zip(*group, strict=True)
-            values, truth = (pool.values if pool else self._values)(members, choice)
+            values, truth = read(members, choice)
             own = self._finish(choice, values, list(zip(*kept, strict=True)), truth)
             found.append(_flipped(own) if pool and self._flips and rng.random() < 0.5 else own)
         return found
 
-    def _values(self, episodes: Sequence[LoadedEpisode], choice: Choice) -> tuple[Values, Tensor]:
-        encoder, plan = self.tools.encoder, choice.plan
-        values = encoder.prompt_inputs(plan, [each.prompt(choice.has) for each in episodes])
-        values.update(encoder.query_inputs([plan], [each.query for each in episodes]))
-        return values, torch.stack([each.truth for each in episodes]).to(self.model.device)
+    def _readable(self, batch: Stack | Sequence[Any]) -> tuple[list[Row], Reader]:
+        """A batch's episodes, and what gives their inputs."""
+        backbones = self.model.backbones
+        if not isinstance(batch, Stack):
+            batch = Stack.of(batch, max(backbones[role].size for role in backbones.read))
+        return batch.both_ways() if self.both_ways else batch.rows, Reader(
+            batch, self.tools.encoder
+        )
 
     def _finish(
         self, choice: Choice, values: Values, kept: Sequence[Sequence[bool]], truth: Tensor
     ) -> _Assembled:
         """`kept` says, for each channel, which of the episodes keep it."""
         nodes = [x if any(k) else None for x, k in zip(choice.plan.channels, kept, strict=True)]
+        gates = send(torch.tensor(kept), truth.device)[..., None, None, None]
         channels = [
-            maps if maps is None or all(own) else maps * maps.new_tensor(own)[:, None, None, None]
-            for maps, own in zip(self.model.compute(nodes, values), kept, strict=True)
+            maps if maps is None or all(own) else maps * gate
+            for maps, own, gate in zip(self.model.compute(nodes, values), kept, gates, strict=True)
         ]
         return _Assembled(channels, self.model.compute(choice.plan.extras, values), truth)
 

@@ -36,7 +36,7 @@ class DiceLoss(nn.Module):
 
 @LOSSES.register("cross_entropy")
 class CrossEntropyLoss(nn.Module):
-    """Equation 11."""
+    """Equation 13."""
 
     def forward(self, output: Decoded, target: Tensor, valid: Tensor) -> Tensor:
         labels = (target / valid.clamp(min=1e-3)).clamp(max=1)

@@ -1,5 +1,6 @@
 """The optimiser that mmengine lacks."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,15 +11,15 @@ from torch import Tensor
 from pgma.hardware import multiplies_in_bf16
 
 
-def _orthogonalise(matrix: Tensor) -> Tensor:
-    """The matrix with its singular values brought near one, by five Newton-Schulz steps."""
-    tall = len(matrix) > matrix.shape[1]
-    x = (matrix.T if tall else matrix) / (matrix.norm() + 1e-7)
+def _orthogonalise(matrices: Tensor) -> Tensor:
+    """(N, rows, columns) with their singular values brought near one, by Newton-Schulz steps."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = (matrices.mT if tall else matrices) / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
     x = x.bfloat16() if multiplies_in_bf16(x.device) else x
     for _ in range(5):
-        gram = x @ x.T
-        x = x.addmm(gram.addmm(gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445)
-    return (x.T if tall else x).to(matrix.dtype)
+        gram = x @ x.mT
+        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445)
+    return (x.mT if tall else x).to(matrices.dtype)
 
 
 @OPTIMIZERS.register_module()
@@ -36,21 +37,32 @@ class MuonAdamW(torch.optim.AdamW):
         # A loss scaler leaves it to a fused optimiser to skip an overflowed step, and to unscale.
         if getattr(self, "found_inf", False):
             return
-        scale = getattr(self, "grad_scale", None)
         for group in self.param_groups:
+            # A GPU spends longer on starting such small products than on doing them.
+            alike = defaultdict(list)
             for weight in group["params"]:
-                if weight.grad is None or weight.ndim < 2 or min(weight.flatten(1).shape) < 8:
-                    continue
-                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-                grad = weight.grad if scale is None else weight.grad / scale
-                momentum.lerp_(grad, 0.07)
-                update = _orthogonalise(grad.lerp(momentum, 0.93).flatten(1))
-                # Scaled to the size of an Adam step, so that one rate serves both.
-                size = 0.2 * max(update.shape) ** 0.5
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(update.reshape(weight.shape), alpha=group["lr"] * size)
-                weight.grad = None
+                if weight.grad is not None and weight.ndim > 1 and min(weight.flatten(1).shape) > 7:
+                    alike[weight.shape].append(weight)
+            for weights in alike.values():
+                self._step_matrices(weights, group["lr"], group["weight_decay"])
         super().step()
+
+    def _step_matrices(self, weights: list[Any], rate: float, decay: float) -> None:
+        grads = torch.stack([each.grad for each in weights])
+        if (scale := getattr(self, "grad_scale", None)) is not None:
+            grads /= scale
+        states = [self.state[each] for each in weights]
+        zero = torch.zeros_like(grads[0])
+        momenta = torch.stack([each.get("momentum", zero) for each in states]).lerp_(grads, 0.07)
+        updates = _orthogonalise(grads.lerp(momenta, 0.93).flatten(2))
+        # Scaled to the size of an Adam step, so that one rate serves both.
+        size = 0.2 * max(updates.shape[1:]) ** 0.5
+        moved = torch.stack(weights) * (1 - rate * decay) - updates.reshape_as(grads) * (
+            rate * size
+        )
+        for weight, state, momentum, new in zip(weights, states, momenta, moved, strict=True):
+            weight.copy_(new)
+            state["momentum"], weight.grad = momentum, None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # AdamW's own would look for a step count in the matrices' state too.

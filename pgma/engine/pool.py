@@ -25,7 +25,7 @@ from pgma.predict import FeatureCache
 from pgma.predict.encoder import Encoder
 from pgma.predict.prompting import predicting
 from pgma.storage.models import plugins_of
-from pgma.tasks import Inputs, Kind
+from pgma.tasks import Kind
 
 type Row = dict[Node | None, Tensor]
 """An episode's frozen values, and its truth under None."""
@@ -148,14 +148,13 @@ class Pool:
             outputs = self.model.compute(nodes, values)
         self._last_query = (loaded.query.key, query_side(values))
         row: Row = {n: _cast(x[0], torch.float16) for n, x in zip(nodes, outputs, strict=True)}
-        return row | {None: resize(loaded.truth, self._grid).half()}
+        return row | {None: resize(loaded.labels[0], self._grid).half()}
 
 
 def _choices(drawn: Drawn, drop: ChannelDrop, seed: int) -> list[Choice]:
     """An episode's tasks that read one kind of example. Reading none goes with reading masks."""
     episode, masks = drawn.episode, frozenset([Kind.MASK])
-    negative = any(episode.name not in each.classes for each in episode.supports)
-    choices = drop.choices(Offer(Inputs(drawn.text is not None, masks), drawn.misnamed, negative))
+    choices = drop.choices(Offer.of(drawn))
     names = [each.image.name for each in (episode.query, *episode.supports)]
     kinds = drop.draw(choices, seeded(seed, episode.name, *names)).has.kinds or masks
     return [each for each in choices if (each.has.kinds or masks) == kinds]

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import CheckpointLoader, Runner
@@ -126,7 +127,7 @@ class RunHook(Hook):
 
     def _save(self, runner: Runner, step: int, is_best: bool) -> None:
         learner = learner_of(runner)
-        if not all(each.isfinite().all() for each in learner.parameters()):
+        if not torch.stack([each.isfinite().all() for each in learner.parameters()]).all():
             raise _diverged("A weight", step)
         self._saved_at = time.monotonic()
         if runner.rank != 0:
@@ -152,7 +153,7 @@ def _settings(config: dict[str, Any]) -> dict[str, Any]:
     learner, loader = config["model"], config["train_dataloader"]
     dataset = loader["dataset"] if isinstance(loader["dataset"], dict) else {}
     return {
-        **{key: learner.get(key) for key in ("loss", "tasks")},
+        **{key: learner.get(key) for key in ("loss", "tasks", "task_a_step", "both_ways")},
         **{key: config.get(key) for key in ("train_cfg", "optim_wrapper", "param_scheduler")},
         "batch_size": loader.get("batch_size"),
         "dataset": {key: value for key, value in dataset.items() if key != "data"},

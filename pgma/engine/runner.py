@@ -18,13 +18,13 @@ from torch.utils.data import DataLoader, Dataset
 
 from pgma import processes
 from pgma.data.datasets import TrainingEpisodes
-from pgma.engine.batches import collate_episodes
 from pgma.engine.learner import Learner
 from pgma.engine.loop import EpisodeLoop
 from pgma.engine.metric import MeanIoU
 from pgma.engine.optimizers import MuonAdamW
 from pgma.engine.run_hook import RunHook
 from pgma.engine.settings import Settings
+from pgma.engine.stacked import collate_episodes
 from pgma.engine.state_hook import StateHook
 
 WARM_UP = 0.03
@@ -71,14 +71,14 @@ def make_runner(
     model, steps = learner.model, settings.steps or 0
     own = isinstance(train, TrainingEpisodes)
     pooled = isinstance(train, TrainingEpisodes) and bool(train.pool)
-    # With a cache, most images are never decoded, so none is resized ahead.
-    ahead = [] if learner.tools.encoder.cache else list(model.backbones.read)
+    sizes = [model.backbones[role].size for role in model.backbones.read]
     loader = DataLoader(
         train,
         settings.batch_size,
         sampler=InfiniteSampler(train, shuffle=pooled or not own, seed=settings.seed),
         num_workers=0 if pooled else workers,
-        collate_fn=partial(collate_episodes, sizes=[model.backbones[x].size for x in ahead]),
+        pin_memory=bool(workers) and model.device.type == "cuda",
+        collate_fn=partial(collate_episodes, sizes=sizes),
     )
     validation: dict[str, Any] = {}
     if val is not None:

@@ -33,7 +33,11 @@ class Settings:
     - `mix`: how often each of several data sets is drawn from.
     - `hold_out`: the share of images, or a list of classes, kept for choosing the best step.
     - `pool`: draw only this many distinct episodes and assemble each once, which is far faster.
-    - `augment`: random scales, rotations and flips. A pool is at most flipped.
+    - `augment`: random scales, rotations and flips, or an `Augmentation`'s fields. A pool is at
+      most flipped.
+    - `task_a_step`: draw a task for each step, not for each episode, which is faster on a GPU.
+    - `both_ways`: also train on each one-shot episode with its two images exchanged, which takes
+      no further pass of the backbones. A pool is not turned round.
     """
 
     steps: int | None = None
@@ -56,7 +60,9 @@ class Settings:
     validations: int = 5
     validation_episodes: int = 100
     pool: int | None = None
-    augment: bool = True
+    augment: bool | Mapping[str, float] = True
+    task_a_step: bool = False
+    both_ways: bool = False
     seed: int = 0
 
     def __post_init__(self) -> None:

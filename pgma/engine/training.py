@@ -89,7 +89,8 @@ def train(
     if isinstance(dataset, TrainingEpisodes) and not own_dataset:
         dataset.length = steps * chosen.batch_size * count
 
-    learner = Learner(model, _losses(loss, chosen), chosen.tasks, cache)
+    teaching = (_losses(loss, chosen), chosen.tasks, cache, chosen.task_a_step, chosen.both_ways)
+    learner = Learner(model, *teaching)
     record = training_record(dataset, asdict(chosen) | parts)
     folder = RunFolder(out or new_run_folder(model.name))
     folder.check_free()
@@ -100,7 +101,7 @@ def train(
                 f"This run goes on with the design of {model.name} that it began with.",
                 file=sys.stderr,
             )
-        learner = Learner(start, _losses(loss, chosen), chosen.tasks, cache)
+        learner = Learner(start, *teaching)
 
     run, bar = RunHook(folder, record), progress_bar(progress)
     try:
@@ -179,7 +180,7 @@ def _episodes(
     training, held = splits.hold_out(sets, options.pop("hold_out"), settings.seed, barred)
     barred += [] if isinstance(settings.hold_out, int | float) else settings.hold_out
     dataset = TrainingEpisodes(
-        training, unseen=barred, absent=settings.absent, seed=settings.seed, **options
+        training, unseen=barred, absent=settings.absent, seed=settings.seed, lazy=True, **options
     )
     if held:
         return dataset, _validation(held, settings), "held-out images"

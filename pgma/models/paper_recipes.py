@@ -47,8 +47,16 @@ def pgma_net(
             "type": "hierarchical",
             "stages": [stage[-1] for stage in reversed(stages)],
             "details": details,
+            "detail_width": 48,
+            "blocks": [*[1] * len(stages), 3, 0],
         },
-        training={"epochs": 100, "batch_size": 6, "learning_rate": 1e-3, "augment": True},
+        training={
+            "epochs": 100,
+            "batch_size": 6,
+            "learning_rate": 1e-3,
+            "augment": True,
+            "task_a_step": True,
+        },
     )
 
 

@@ -15,7 +15,8 @@ def marked_vectors(support: Tensor, mask: Tensor) -> Tensor:
     # Masking leaves zero vectors, and one of them stands for all.
     count = min(int(marked.sum(dim=-1).max()) + 1, marked.shape[-1])
     keep, places = marked.float().topk(count, dim=-1)
-    vectors = unit_vectors(support).flatten(2, 3).take_along_dim(places[..., None], dim=2)
+    vectors = unit_vectors(support).flatten(2, 3)
+    vectors = vectors.gather(2, places[..., None].expand(-1, -1, -1, vectors.shape[-1]))
     return vectors * keep[..., None].to(vectors.dtype)
 
 

@@ -10,7 +10,7 @@ from pgma.errors import PgmaError, unknown_name
 from pgma.hardware import Device
 from pgma.models import RECIPES, Model, build
 from pgma.storage.archive import under
-from pgma.storage.models import fingerprint, load_model, rebuild_model
+from pgma.storage.models import fingerprint, load_model, read_model, rebuild_model, recipe_of
 
 DEFAULT_MODEL = "base"
 READY = ("base", "fast", "free")
@@ -21,7 +21,7 @@ RUN_MODEL = "model.safetensors"
 def load(
     name: str | os.PathLike[str] = DEFAULT_MODEL, device: Device = None, precision: str = "auto"
 ) -> Model:
-    """A model that is ready to use: `base`, `fast`, `free`, a saved file or a training run."""
+    """A model that is ready to use: one of `READY`, a saved file or a training run."""
     path = Path(name).expanduser()
     if isinstance(name, str) and name in RECIPES:
         path = shipped_file(name)
@@ -53,7 +53,13 @@ def _from_mmengine(path: Path) -> Model:
 
 def is_shipped(model: Model) -> bool:
     """Whether `load(model.name)` gives this same model."""
-    return model.name in READY and fingerprint(load(model.name, "cpu")) == fingerprint(model)
+    if model.name not in READY:
+        return False
+    # Loading may need backbones that another model of this name has no use for.
+    file = shipped_file(model.name)
+    if file.exists() and recipe_of(read_model(file)[0]).backbones != model.recipe.backbones:
+        return False
+    return fingerprint(load(model.name, "cpu")) == fingerprint(model)
 
 
 def untrained_error(name: str) -> PgmaError:

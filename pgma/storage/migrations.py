@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from pgma.files import digest
-from pgma.models import Model
+from pgma.models import Model, Recipe
 from pgma.registry import split_spec
 from pgma.storage.archive import under
 from pgma.tasks import PRESETS, Pair
@@ -17,7 +17,11 @@ _ASSEMBLING_PRIORS = ("box_cut", "guided_text", "shared_meaning", "shared_words"
 def recipe(header: dict[str, Any]) -> dict[str, Any]:
     """A model's recipe. A header inside a format 1 prompt has no version of its own."""
     data = dict(header["recipe"])
-    if header.get("version", 1) > 1:
+    version = header.get("version", 1)
+    name, options = split_spec(data["decoder"])
+    if version < 3 and name == "hierarchical" and len(options["stages"]) > 1:
+        data["decoder"] = {"type": name, "concatenate": False, **options}
+    if version > 1:
         return data
     data["presence_bias"] = -data.pop("named_caution", 0.0)
     data["logit_bias"] = data.pop("unsure_lean", 0.0)
@@ -32,7 +36,6 @@ def recipe(header: dict[str, Any]) -> dict[str, Any]:
         own = {x: {"unit": "gau", **data["options"].get(x, {})} for x in _ASSEMBLING_PRIORS}
         data["options"] = data["options"] | own
     # The mean decoder's weights were filed under the pairs' printed names.
-    name, options = split_spec(data["decoder"])
     if name == "mean":
         named = options.get("weights") or {}
         weights = [[pair.to_data(), named[str(pair)]] for pair in pairs if str(pair) in named]
@@ -86,6 +89,8 @@ def run(
     if saved is not None:
         start = saved
         start.trained_on = saved.trained_on[:-1]
+    elif not given.trained_on:
+        start = _as_released(given)
     both_shipped = len(start.trained_on) == len(given.trained_on) == 1 and given.name in (
         "base",
         "fast",
@@ -95,6 +100,16 @@ def run(
     if _design(start) == _design(given):
         start = given
     return wanted | {key: value for key, value in held.items() if key not in adopted}, start
+
+
+def _as_released(model: Model) -> Model:
+    """An untrained model as format 1 would have built it, so that a checkpoint of that fits."""
+    name, options = split_spec(model.recipe.decoder)
+    if name != "hierarchical":
+        return model
+    kept = {key: options[key] for key in options.keys() & {"stages", "details", "widths"}}
+    data = model.recipe.to_data() | {"decoder": {"type": name, **kept}}
+    return Model(Recipe(**recipe({"version": 2, "recipe": data})))
 
 
 def _design(model: Model) -> object:

@@ -13,7 +13,7 @@ from pgma.models.weights import checksum, checksums, is_untrained, learnt_weight
 from pgma.storage import migrations
 from pgma.storage.archive import read_archive, write_archive
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _OWN_LOOP = {"data": ["outside pgma.train"], "classes": [], "settings": {}}
 
 

@@ -29,7 +29,8 @@ def differences(model: Model) -> tuple[Any, dict[str, str]]:
     changed = {
         name: checksum(own)
         for name, own in learnt_weights(model).items()
-        if name not in drawn and not torch.equal(own.cpu(), weights.get(name, own.cpu() * 0))
+        if name not in drawn
+        and not torch.equal(own.cpu(), weights.get(name, own * 0).to(own.cpu()))
     }
     unset = {"training": None}
     return _changes(model.recipe.to_data() | unset, recipe and recipe.to_data() | unset), changed

@@ -1,0 +1,121 @@
+"""The models that the papers' experiments train, and the tables that score them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pgma.models import RECIPES
+from pgma.tasks import Task
+
+PHOTOS = {"voc": 3, "coco": 2}
+# What makes the most of a few images and of a minute on a GPU.
+SHORT = {
+    "optimizer": "muon",
+    "learning_rate": 3e-3,
+    "schedule": "cosine",
+    "batch_size": 10,
+    "both_ways": True,
+    "augment": {"scale": 0.4, "stretch": 0.2, "shift": 0.12, "light": 0.2, "noise": 25},
+    "hold_out": 0,
+    "validations": 1,
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    """A recipe with its `changes`, and how its training differs from the usual.
+
+    `short` replaces some of `SHORT`. `length` and `images` are shares of a short run's steps and
+    of the images. `mix` weighs the data. A run with a `start` fine-tunes the run of that name.
+    """
+
+    recipe: str = "pgma-rn50"
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    short: Mapping[str, Any] = field(default_factory=dict)
+    length: float = 1.0
+    images: float = 1.0
+    mix: Mapping[str, float] = field(default_factory=lambda: PHOTOS)
+    start: str | None = None
+
+
+def _brief(**fields: Any) -> Run:
+    return Run(length=0.2, **fields)
+
+
+def _high_order(**options: bool) -> Run:
+    usual = RECIPES["pgma-rn50"].options
+    changed = {name: {**usual[name], **options} for name in usual if "high_order" in name}
+    return _brief(changes={"options": {**usual, **changed}})
+
+
+_NAMES = {"tasks": {"zss": 1}}
+RUNS = {
+    "pgma-rn50": Run(),
+    "pgma-vitb16": Run("pgma-vitb16", length=0.3),
+    "pgma-rn50-lite": _brief(recipe="pgma-rn50-lite"),
+    "protoformer-rn50": Run("protoformer-rn50", short={"batch_size": 6, "augment": True}),
+    "names": Run(settings=_NAMES, short={"learning_rate": 1e-3}, length=0.2, start="pgma-rn50"),
+    "text-prior": _brief(changes={"pairs": ["text"]}, settings=_NAMES),
+    "coco-only": Run(mix={"coco": 1}),
+    "briefest": Run(length=0.05),
+    "brief": _brief(),
+    "tenth-of-images": _brief(images=0.1),
+    "third-of-images": _brief(images=0.33),
+    "as-written": _high_order(residual=False, by_query=False),
+    "papers-roles": _high_order(by_query=False),
+    "papers-augmentation": _brief(short={"augment": True}),
+    "with-fields": _brief(mix=PHOTOS | {"fields": 1.25}),
+    "no-drop": _brief(settings={"tasks": {"fss": 1}}),
+    "no-hierarchy": _brief(changes={"layers": ["stage3.6", "stage4.3"]}),
+    "no-dice": _brief(settings={"dice": 0, "cross_entropy": 1}),
+    "no-cross-entropy": _brief(settings={"dice": 1, "cross_entropy": 0}),
+}
+SHIPPED = ("pgma-rn50", "protoformer-rn50")
+
+
+def _masked(priors: list[str], *orders: str) -> Task:
+    on_support = ["mask", "support_text"] if "prototype" in priors else []
+    pairs: list[Any] = [*priors]
+    for order in orders:
+        pairs += [(prior, f"{order}self") for prior in priors]
+        pairs += [(prior, f"{order}cross") for prior in on_support]
+    return Task("row", pairs, examples="mask" if on_support else "none")
+
+
+type Table = dict[str, tuple[str, dict[str, Any]]]
+"""For each row, a run and the options that `pgma.evaluate` scores it with."""
+
+
+def _runs(*names: str) -> Table:
+    return {name: (name, {}) for name in names}
+
+
+def _scored(run: str, rows: Mapping[str, dict[str, Any]]) -> Table:
+    return {title: (run, options) for title, options in rows.items()}
+
+
+_SHOTS: dict[str, dict[str, Any]] = {"1 shot": {}, "5 shots": {"shots": 5}}
+_ORDERS = {"": [], ", A": [""], ", A'": ["high_order_"], ", A and A'": ["", "high_order_"]}
+_PRIORS = {"text": ["text"], "text and support": ["text", "prototype"]}
+TABLES: dict[str, Table] = {
+    "tasks": _scored("pgma-rn50", _SHOTS | {x: {"task": x} for x in ("zss", "bbox", "coseg")}),
+    "zss": {"names": ("names", {"task": "zss"})},
+    "cross-domain": _runs("coco-only"),
+    "recipes": _runs("pgma-vitb16", "pgma-rn50-lite"),
+    "protoformer": _scored("protoformer-rn50", _SHOTS),
+    "noise": _scored("pgma-rn50", {f"noise of {n}": {"noise": n} for n in (25, 10, 50)}),
+    "masks": _scored("pgma-rn50", {f"grown by {n}": {"grow_masks": n} for n in (-20, 20, -10, 10)}),
+    "table6": _scored(
+        "pgma-rn50",
+        {
+            title + suffix: {"task": _masked(priors, *orders)}
+            for title, priors in _PRIORS.items()
+            for suffix, orders in _ORDERS.items()
+        },
+    ),
+    "table7": _runs("brief", "no-drop", "no-hierarchy", "no-dice", "no-cross-entropy"),
+    "gap": _runs("briefest", "brief", "pgma-rn50", "tenth-of-images", "third-of-images")
+    | {"text-prior": ("text-prior", {"task": "zss"})},
+    "design": _runs("brief", "as-written", "papers-roles", "papers-augmentation", "with-fields"),
+}
