@@ -53,6 +53,15 @@ def resample(values: NDArray[Any], size: Any) -> NDArray[Any]:
     return cv2.resize(values, size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
 
 
+def enlarged(ids: NDArray[Any], inside: NDArray[np.bool_]) -> NDArray[Any]:
+    """Objects from a coarser grid, with the outline of a finer mask."""
+    if ids.shape != inside.shape:
+        grown = cv2.dilate(ids.astype(np.float32), np.ones((3, 3))).astype(np.int32)
+        filled = np.where(ids > 0, ids, grown)
+        ids = cv2.resize(filled, inside.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    return ids * inside
+
+
 def _roughen(
     mask: NDArray[np.bool_], diameter: float, rng: np.random.Generator
 ) -> NDArray[np.float32]:
@@ -80,14 +89,20 @@ def _rims(ids: NDArray[Any]) -> NDArray[np.bool_]:
     return cv2.morphologyEx(values, cv2.MORPH_GRADIENT, cross) > 0
 
 
-def _true_maps(ids: NDArray[Any], mask: NDArray[Any]) -> NDArray[np.float32]:
+def depths(ids: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """How deep each pixel is in its object, from 0 to 1; and each id's greatest depth in pixels."""
     depth = (_distance_from(_rims(ids)) + 0.5) * (ids > 0)
     radii = np.ones(ids.max() + 1, np.float32)
     np.maximum.at(radii, ids.ravel(), depth.ravel())
+    return depth / radii[ids], radii
+
+
+def _true_maps(ids: NDArray[Any], mask: NDArray[Any]) -> NDArray[np.float32]:
+    depth, radii = depths(ids)
     gap, places = ndimage.distance_transform_edt(ids == 0, return_indices=True)
     nearest = ids[tuple(places)]
     border = np.exp(-np.square(_distance_from(_rims(nearest)) / (radii / 5).clip(1.5, 4)[nearest]))
     known = mask != VOID
     split = known & ((ids > 0) | (mask == 0))
     near = split & (gap <= BORDER_REACH) & (nearest > 0)
-    return np.array([mask == 1, depth / radii[ids], border, known, split, near], np.float32)
+    return np.array([mask == 1, depth, border, known, split, near], np.float32)

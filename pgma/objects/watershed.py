@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 from safetensors.torch import load_file
 from torch import Tensor
 
+from pgma.data.object_maps import Ids
 from pgma.data.pictures import Picture
 from pgma.data.regions import bounds
 from pgma.fitting.base import Track
 from pgma.objects.base import Objects, Scene, Splitter, diameters, means
 from pgma.objects.basins import flood
-from pgma.objects.crops import draw_crop, resample
+from pgma.objects.crops import depths, draw_crop, enlarged, resample
 from pgma.objects.network import BorderNet, network_input
 from pgma.objects.teaching import teach
 from pgma.registry import SPLITTERS
@@ -28,7 +29,8 @@ from pgma.storage.loading import shipped_file
 # Images are scaled so that objects are about this many pixels across, or within a factor of it.
 DIAMETER, NEAR_ENOUGH, MOST_SCALE = 32, 1.6, 2.0
 TILE, TILE_MARGIN = 512, 64
-WALL, REDRAW, SPECK = 0.5, 0.7, 0.25
+WALL, REDRAW, REDRAW_IF_TAUGHT, SPECK = 0.5, 0.7, 0.7, 0.25
+LOOKS, FIRST_LOOK, MISFIT, LEAST_SCORE = 3, 2**20, 2, 0
 CROP, BATCH, LEARNING_RATE, SEED = 96, 6, 4e-4, 0
 
 
@@ -83,55 +85,43 @@ class WatershedSplitter(Splitter):
 
     def split(self, picture: Picture, probability: NDArray[np.float32]) -> Objects:
         inside = probability > 0.5
-        diameter = _thickness(inside)
-        if "diameter" in self.learnt:
-            diameter = min(diameter * 1.5, float(self.learnt["diameter"]))
         x0, y0, x1, y1 = bounds(inside)
-        image = np.asarray(picture.image)
-        for _ in range(3):
-            margin = int(diameter)
-            window = np.s_[max(y0 - margin, 0) : y1 + margin, max(x0 - margin, 0) : x1 + margin]
-            scale = min(DIAMETER / diameter, MOST_SCALE)
-            found = self._split_at(image[window], probability[window], scale)
-            if not found.ids.any():
-                break
-            diameter = _typical(diameters(found.ids))
-            if abs(math.log(min(DIAMETER / diameter, MOST_SCALE) / scale)) < math.log(NEAR_ENOUGH):
+        margin = int(thickness := _thickness(inside))
+        window = np.s_[max(y0 - margin, 0) : y1 + margin, max(x0 - margin, 0) : x1 + margin]
+        image, rough = np.asarray(picture.image)[window], probability[window]
+        # A packed mask is far thicker than its objects, which a first look from afar would miss.
+        known = float(self.learnt.get("diameter", DIAMETER * max(rough.size / FIRST_LOOK, 1) ** 0.5))
+        scale = _scale_for(min(thickness, 2 * known))
+        for _ in range(LOOKS):
+            found = self._split_at(image, rough, scale)
+            used, scale = scale, _scale_for(_typical(found.ids) or thickness)
+            if abs(math.log(scale / used)) < math.log(NEAR_ENOUGH):
                 break
         ids = np.zeros(inside.shape, np.int32)
         ids[window] = found.ids
-        return Objects(ids, found.scores)
+        return self._without_specks(Objects(ids, found.scores))
 
     def _split_at(
         self, image: NDArray[np.uint8], probability: NDArray[np.float32], scale: float
     ) -> Objects:
         size = probability.shape[::-1]
         working = [max(round(side * scale), 1) for side in size]
-        rough = resample(probability, working)
-        maps = self._maps(network_input(resample(image, working), rough))
-        own, depth, border = (resample(x, size) if scale > 1 else x for x in maps)
+        maps = self._maps(network_input(resample(image, working), resample(probability, working)))
+        redraw = REDRAW_IF_TAUGHT if under("net/", self.learnt) else REDRAW
+        chance = redraw * resample(maps[0], size) + (1 - redraw) * probability
+        coarser = working if scale < 1 else size
+        own, depth, border = (resample(each, coarser) for each in (chance, *maps[1:]))
+        ids = flood(own > 0.5, depth, border, WALL)
+        # Where the network foresaw another shape, an object is more likely wrong.
+        misfit = means(ids, abs(depth - depths(ids)[0]))
+        scores = means(ids, own) * (1 - MISFIT * misfit).clip(0)
+        return Objects(enlarged(ids, chance > 0.5), scores)
 
-        def blend(own: NDArray[Any], rough: NDArray[Any]) -> NDArray[Any]:
-            return REDRAW * own + (1 - REDRAW) * rough
-
-        chance = blend(own, probability if scale > 1 else rough)
-        ids = flood(chance > 0.5, depth, border, WALL)
-        scores = means(ids, chance * (1 - border))
-        areas = np.bincount(ids.ravel())
-        if ids.any():
-            least = SPECK * min(
-                _typical(diameters(ids)),
-                float(self.learnt.get("diameter", 1e9)) / min(1, 1 / scale),
-            )
-            ids = ids * (2 * np.sqrt(areas / np.pi) >= least)[ids]
-        if scale < 1:
-            grown = np.where(
-                ids > 0, ids, cv2.dilate(ids.astype(np.float32), np.ones((3, 3))).astype(np.int32)
-            )
-            ids = cv2.resize(grown, size, interpolation=cv2.INTER_NEAREST_EXACT) * (
-                blend(resample(own, size), probability) > 0.5
-            )
-        return Objects(ids, scores)
+    def _without_specks(self, found: Objects) -> Objects:
+        typical = min(_typical(found.ids), float(self.learnt.get("diameter", math.inf)))
+        areas = np.bincount(found.ids.ravel())
+        kept = (areas >= math.pi / 4 * (SPECK * typical) ** 2) & (found.scores[: len(areas)] >= LEAST_SCORE)
+        return found._replace(ids=found.ids * kept[found.ids])
 
     def _maps(self, inputs: Tensor) -> NDArray[np.float32]:
         """The network's three maps, tile by tile. They are zero far from the target."""
@@ -147,8 +137,14 @@ class WatershedSplitter(Splitter):
         return maps.numpy()
 
 
-def _typical(sizes: NDArray[Any]) -> float:
-    """The median size, with each weighing as much as itself, so that specks count for little."""
+def _scale_for(diameter: float) -> float:
+    return min(DIAMETER / diameter, MOST_SCALE)
+
+
+def _typical(ids: Ids) -> float:
+    """The median diameter, with each weighing as much as itself, so that specks count little."""
+    if not (sizes := diameters(ids)).size:
+        return 0
     return float(np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf"))
 
 
