@@ -4,10 +4,9 @@ import torch
 from torch import Tensor
 
 from pgma.maps import minmax
-from pgma.needs import Step, Text, Words
 from pgma.priors.base import Prior
 from pgma.priors.smoothing import TEMPERATURE, smoothed
-from pgma.priors.vocabulary import VOCABULARY, target_probability, with_rivals, word_cosines
+from pgma.priors.vocabulary import rival_cosines, target_probability
 from pgma.registry import PRIORS, Spec
 
 
@@ -33,9 +32,8 @@ class GuidedTextPrior(Prior):
         super().__init__()
         self.centring = centring
         self.width = 4 if detailed else 1
-        classes = Step(with_rivals, Text(), Words(VOCABULARY))
         vectors = smoothed(features, layer, affinity, unit, temperature)
-        self.needs = (Step(word_cosines, vectors, classes),)
+        self.needs = (rival_cosines(vectors),)
 
     def forward(self, cosines: Tensor) -> Tensor:
         own = cosines[..., 0]

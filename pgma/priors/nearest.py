@@ -6,7 +6,12 @@ from torch import Tensor
 from pgma.maps import widen
 from pgma.needs import Known, Mask, Output
 from pgma.priors.base import Prior
+from pgma.priors.pieces import pieces
 from pgma.registry import PRIORS, Spec
+
+
+def _best(affinity: Tensor, where: Tensor) -> Tensor:
+    return torch.cat([(rows * where).amax(dim=-1) for (rows,) in pieces(affinity, 1)], dim=1)
 
 
 @PRIORS.register("nearest")
@@ -26,7 +31,7 @@ class NearestPrior(Prior):
         affinity = affinity.flatten(3)
         mask, known = (each.flatten(1)[:, None, None] for each in (mask, known))
         marked, other = (
-            widen((affinity * where.to(affinity.dtype)).amax(dim=-1)).clamp(0, 1)
+            widen(_best(affinity, where.to(affinity.dtype))).clamp(0, 1)
             for where in (mask >= 0.5, mask < 0.2 * known)
         )
         return torch.stack([marked, other, torch.sigmoid((marked - other) * 8)], dim=1)

@@ -8,7 +8,13 @@ from pgma.maps import masked_mean
 from pgma.needs import EachExample, Known, Mask, Step, Text, Words
 from pgma.priors.base import Prior
 from pgma.priors.smoothing import smoothed
-from pgma.priors.vocabulary import CLIP_LOGIT_SCALE, VOCABULARY, with_rivals, word_cosines
+from pgma.priors.vocabulary import (
+    CLIP_LOGIT_SCALE,
+    VOCABULARY,
+    rival_cosines,
+    with_rivals,
+    word_cosines,
+)
 from pgma.registry import PRIORS, Spec
 
 # A word seen in fewer positions than this says little about where it belongs.
@@ -45,8 +51,7 @@ class SharedWordsPrior(Prior):
         classes = Step(with_rivals, Text(), Words(VOCABULARY))
         query = smoothed(features, layer, affinity, unit)
         described = Step(self.describe, EachExample(query), Mask(layer), Known(layer), classes)
-        cosines = Step(word_cosines, query, classes)
-        self.needs = (cosines, described, classes)
+        self.needs = (rival_cosines(query), described, classes)
 
     def describe(self, vectors: Tensor, mask: Tensor, known: Tensor, classes: Tensor) -> Tensor:
         """For each word, its root share of the target, its share in the masks and its pattern."""

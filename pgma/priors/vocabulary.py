@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from pgma.maps import widen
+from pgma.needs import Need, Step, Text, Words
 
 _BACKGROUNDS = """
 sky, cloud, sea, river, lake, sand, snow, grass, field, soil, rock, mountain, forest, tree, bush,
@@ -30,8 +31,23 @@ CLIP_LOGIT_SCALE = 100.0
 
 def with_rivals(text: Tensor, words: Tensor) -> Tensor:
     """The (B, C) target, then the (B, V, C) words with its near-synonyms zeroed: (B, 1 + V, C)."""
-    is_rival = (words * text[:, None]).sum(dim=-1, keepdim=True) < SYNONYM_COSINE
-    return torch.cat([text[:, None], words * is_rival], dim=1)
+    return torch.cat([text[:, None], words * _rivals(text, words)[..., None]], dim=1)
+
+
+def _rivals(text: Tensor, words: Tensor) -> Tensor:
+    return widen((words * text[:, None]).sum(dim=-1) < SYNONYM_COSINE)
+
+
+def rival_cosines(vectors: Need) -> Step:
+    """The `word_cosines` of (B, h, w, C) vectors `with_rivals`. Targets share the vocabulary's."""
+    words = Words(VOCABULARY)
+    shared = Step(word_cosines, vectors, words)
+    return Step(_name_first, vectors, Text(), shared, Step(_rivals, Text(), words))
+
+
+def _name_first(vectors: Tensor, text: Tensor, cosines: Tensor, rivals: Tensor) -> Tensor:
+    own = word_cosines(vectors, text[:, None])
+    return torch.cat([own, cosines * rivals[:, None, None]], dim=-1)
 
 
 def word_cosines(vectors: Tensor, classes: Tensor) -> Tensor:
