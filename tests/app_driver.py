@@ -88,6 +88,12 @@ class App:
             self.page.mouse.move(**point)
         self.page.mouse.up()
 
+    def click(self, x, y, *keys):
+        """With the Click tool, until its outline has come."""
+        point, box = self.on_screen(x, y), self.canvas.bounding_box()
+        self.canvas.click(position={axis: point[axis] - box[axis] for axis in "xy"}, modifiers=keys)
+        expect(self.canvas).not_to_contain_class("waiting")
+
     def is_marked(self, x, y):
         """Whether the page shows a mark there."""
         return self.page.locator("canvas.marks").evaluate(

@@ -102,7 +102,7 @@ def rub_out_of_the_mask(out):
     save((ids_in(out) > 1).astype(np.uint8), out / "a.png")
 
 
-@pytest.mark.parametrize("edit", [delete_a_shape, rub_out_of_the_mask])
+@pytest.mark.parametrize("edit", [merge_in_ids, delete_a_shape, rub_out_of_the_mask])
 def test_a_correction_changes_the_count(edit, finder, photos, out):
     edit(out)
     assert pgma.label_folder(discs.prompt(finder), photos, out).corrected == 1

@@ -12,6 +12,7 @@ import zipfile
 import numpy as np
 import pytest
 from app_driver import App, Server
+from fake_sam import FakeSam
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from tiny import BLUE, GREEN, RED, example, iou, save, scene
@@ -188,6 +189,77 @@ def test_touching_up_a_result_of_the_command_line(start, photos, page, cli, find
     assert touched[10, 90]
     assert touched[80, 90]
     assert np.array_equal(touched[:, :70], found[:, :70])
+
+
+def test_clicks_mark_trim_and_erase(start, photos, page, monkeypatch):
+    sam, pixels = FakeSam(monkeypatch), squares([RED, BLUE])
+    pixels[5:20, 10:50] = GREEN  # A cap on the red square.
+    save(pixels, photos / "a.png")
+    app, places = start(photos).visit(), [(30, 40), (30, 10), (90, 50)]
+    app.add_target("dog")
+    page.keyboard.press("c")
+    app.click(90, 50)
+    app.click(30, 40)
+    assert [app.is_marked(*each) for each in places] == [1, 1, 1]
+    app.click(30, 10, "Shift")
+    app.click(90, 50, "Shift")
+    app.settle()
+    page.reload()
+    app.showing("a")
+    assert [app.is_marked(*each) for each in places] == [1, 0, 0]
+    page.keyboard.press("Control+z")
+    assert app.is_marked(90, 50)
+
+    # Accepting waits for a click that is still on its way.
+    page.keyboard.press("c")
+    page.keyboard.down("Shift")
+    app.drag((90, 50))
+    page.keyboard.up("Shift")
+    page.keyboard.press("Enter")
+    app.showing("b").settle("1 accepted, 2 to review")
+    assert iou(app.mask("a") == 1, inside(RED)) > 0.95
+    assert sam.encoded <= 3  # Once for each photo that was open with this tool.
+
+
+def test_a_click_without_sam_is_a_message(start, photos, page, monkeypatch, tmp_path):
+    monkeypatch.setenv("PGMA_WEIGHTS", str(tmp_path))
+    app = start(photos).visit()
+    app.add_target("dog")
+    page.keyboard.press("c")
+    app.click(30, 40)
+    expect(page.get_by_role("alert")).to_contain_text("sam2.1-hiera-tiny")
+    page.keyboard.press("b")
+    app.drag((30, 40))
+    assert app.is_marked(30, 40)
+
+
+def test_counting_objects(start, photos, page, monkeypatch):
+    FakeSam(monkeypatch)
+    two = squares([RED])
+    two[inside(BLUE)] = RED
+    save(two, photos / "d.png")
+    app = start(photos).visit()
+    app.add_target("dog")
+    page.keyboard.press("c")
+    app.click(30, 40)
+    page.keyboard.press("Enter")
+    app.settle("1 accepted, 3 to review")
+    app.button("Count objects").click()
+    expect(page.locator("#targets")).to_contain_text("4 objects in all")
+    expect(page.locator('.photo[title="a"]')).to_contain_text("1 × dog")  # noqa: RUF001
+    app.settle()
+
+    # A line rubbed through an object makes two of it.
+    page.reload()
+    app.open("d")
+    expect(app.button("Count objects")).to_be_hidden()
+    page.keyboard.press("e")
+    app.drag((30, 10), (30, 70))
+    page.keyboard.press("Enter")
+    expect(page.locator("#targets")).to_contain_text("5 objects in all")
+    app.settle()
+    assert len(np.unique(app.mask("objects/d"))) == 1 + 3
+    assert len((app.out / "objects.csv").read_text().splitlines()) == 1 + 5
 
 
 def test_boxes_and_a_photo_with_nothing(start, photos, page):

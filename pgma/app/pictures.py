@@ -8,11 +8,13 @@ from PIL import Image
 
 from pgma.data import drawing
 from pgma.data.masks import VOID
+from pgma.data.object_maps import Ids
 from pgma.data.pictures import Picture
 
 PREVIEW_SIDE, THUMBNAIL_SIDE = 2048, 192
 # Browsers refuse a canvas source that is much larger.
 LARGEST_SIDE = 8192
+_SCREEN_SIDE = 1000
 
 COLOURS = np.vstack([drawing.TINTS[:VOID], [200, 200, 200]]).astype(np.uint8)
 
@@ -38,8 +40,14 @@ def thumbnail_jpeg(picture: Picture, labels: NDArray[np.uint8] | None) -> bytes:
     return _jpeg(small if labels is None else drawing.overlay(small, labels, [""] * VOID))
 
 
-def mask_address(labels: NDArray[np.uint8]) -> str:
-    """A data URL of the labels in their colours, on a transparent background."""
+def mask_address(labels: NDArray[np.uint8], objects: Ids | None) -> str:
+    """A data URL of the labels in their colours, on a transparent background.
+
+    Each object has a pale rim, which is wide enough to see with the whole photo in view.
+    """
+    if objects is not None:
+        rims = drawing.near_edge(objects, max(labels.shape) // _SCREEN_SIDE + 1)
+        labels = np.where(rims & (labels > 0), np.uint8(VOID), labels)
     image = _within(Image.fromarray(labels), LARGEST_SIDE, Image.Resampling.NEAREST)
     image.putpalette(COLOURS.tobytes())
     png = drawing.encode_image(image, compress_level=1, transparency=0)

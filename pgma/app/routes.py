@@ -18,12 +18,16 @@ from pgma.data.corrections import stored_labels
 from pgma.data.label_maps import renumber
 from pgma.errors import PgmaError
 from pgma.files import digest
+from pgma.labelling.marks import rings_of
 from pgma.labelling.session import Session
+from pgma.predict import Example
+from pgma.predict.clicks import encode_for_clicks
 
 MAX_UPLOAD_BYTES = 4 * 2**30
 ARCHIVE, PROMPT = "results.zip", "prompt.pgma"
 
 Name = Annotated[str, Body(embed=True)]
+Points = Annotated[list[tuple[float, float]], Body()]
 
 
 def json_response(content: Any, status: int = 200) -> Response:
@@ -53,7 +57,8 @@ def _photo_routes(router: APIRouter, session: Session) -> None:
     def marks(id: str) -> Response:
         marks, names = session.marks(id), session.targets.names
         labels = marks.starting_labels(names)
-        mask = pictures.mask_address(labels) if labels.any() else None
+        ids = marks.starting_objects() if marks.objects else None
+        mask = pictures.mask_address(labels, ids) if labels.any() else None
         draft = id in session.drafts.ids
         return json_response({"marks": asdict(marks), "mask": mask, "draft": draft})
 
@@ -70,6 +75,16 @@ def _photo_routes(router: APIRouter, session: Session) -> None:
             labels = renumber(own[::step, ::step], record.names, session.targets.names)
         with session.photos.reading(id) as picture:
             return Response(pictures.thumbnail_jpeg(picture, labels), media_type="image/jpeg")
+
+    @router.post("/photos/{id}/encoding")
+    def prepare_for_clicks(id: str) -> None:
+        encode_for_clicks(session.photos.open(session.photos.get(id)))
+
+    @router.post("/photos/{id}/outline")
+    def outline(id: str, points: Points, background_points: Points) -> Response:
+        picture = session.photos.open(session.photos.get(id))
+        clicked = Example(picture, points=points, background_points=background_points).mask
+        return json_response([] if clicked is None else rings_of(clicked))
 
     @router.delete("/photos/{id}/example")
     def withdraw(id: str) -> Response:
@@ -105,6 +120,7 @@ def _job_routes(router: APIRouter, session: Session) -> None:
 
     router.post("/scan")(session.scan)
     router.post("/find")(session.find)
+    router.post("/objects")(session.count_objects)
     router.post("/stop")(session.stop)
 
 

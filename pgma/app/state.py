@@ -23,6 +23,7 @@ def _photo(row: Row, session: Session) -> dict[str, Any]:
         "draft": row.id in session.drafts.ids,
         "certainty": round(row.entry.certainty, 2) if row.entry else None,
         "found": row.entry.found if row.entry else [],
+        "counts": row.entry.counts if row.entry else None,
         "revision": row.entry.revision if row.entry else "",
     }
 
@@ -46,11 +47,15 @@ def describe(session: Session) -> dict[str, Any]:
     # First, so that a job which is no longer listed has left all that it did.
     jobs = describe_jobs(worker)
     examples = Counter(name for x in session.records.corrected().values() for name in x.found)
+    objects = Counter[str]()
+    for entry in session.records.entries.copy().values():
+        objects.update(entry.counts or {})
     targets = [
         {
             "name": name,
             "named": bool(x.text),
             "examples": examples[name],
+            "objects": objects[name],
             "outside": len(x.examples),
         }
         for name, x in prompt.targets.items()
@@ -60,6 +65,7 @@ def describe(session: Session) -> dict[str, Any]:
         "ready": session.ready,
         "out": str(session.records.out.resolve()),
         "targets": targets,
+        "counting": session.counts_objects,
         "colours": [f"#{bytes(each).hex()}" for each in COLOURS[1 : len(targets) + 2]],
         "formats": {name: name in session.folder.formats for name in FORMATS},
         "errors": [*worker.errors.copy().values(), *session.report.failures.copy()],

@@ -16,6 +16,9 @@ def explain(
     example: o.Images = None,
     mask: o.Masks = None,
     box: o.Boxes = None,
+    point: o.Points = None,
+    background_point: o.BackgroundPoints = None,
+    background: o.Backgrounds = None,
     value: o.MaskValue = None,
     name: o.Names = None,
     examples: o.Labelled = None,
@@ -45,6 +48,7 @@ def explain(
     o.load_plugins(plugin)
     targets = inputs.gather_targets(
         example=example, mask=mask, box=box, value=value, name=name, examples=examples,
+        point=point, background_point=background_point, background=background,
         classes=classes, label=label, void=void, no_text=no_text, bands=bands, instances=instances,
     )  # fmt: skip
     segmenter = inputs.make_segmenter(targets, prompt, model, device, precision, task=task)

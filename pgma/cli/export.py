@@ -21,6 +21,9 @@ def export(
     example: o.Images = None,
     mask: o.Masks = None,
     box: o.Boxes = None,
+    point: o.Points = None,
+    background_point: o.BackgroundPoints = None,
+    background: o.Backgrounds = None,
     value: o.MaskValue = None,
     name: o.Names = None,
     examples: o.Labelled = None,
@@ -51,6 +54,7 @@ def export(
     o.load_plugins(plugin)
     targets = inputs.gather_targets(
         example=example, mask=mask, box=box, value=value, name=name, examples=examples,
+        point=point, background_point=background_point, background=background,
         classes=classes, label=label, void=void, no_text=no_text, bands=bands, instances=instances,
     )  # fmt: skip
     segmenter = inputs.make_segmenter(targets, prompt, model, "cpu", "fp32", task=task, zoom=zoom)

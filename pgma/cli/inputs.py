@@ -8,7 +8,7 @@ from pgma.cli.options import say
 from pgma.errors import PgmaError, unknown_name
 
 if TYPE_CHECKING:
-    from pgma import Example, FeatureCache, Model, Segmenter, Target
+    from pgma import FeatureCache, Model, Segmenter, Target
     from pgma.data import LabelledSet
 
 
@@ -134,6 +134,9 @@ def gather_targets(
     example: list[Path] | None = None,
     mask: list[Path] | None = None,
     box: list[str] | None = None,
+    point: list[str] | None = None,
+    background_point: list[str] | None = None,
+    background: list[Path] | None = None,
     value: str | None = None,
     name: list[str] | None = None,
     examples: list[Path] | None = None,
@@ -146,6 +149,7 @@ def gather_targets(
 ) -> list[Target]:
     """The targets that the options of these names describe. All sources add up."""
     from pgma import Target, targets_of
+    from pgma.cli.examples import read_examples
     from pgma.data.images import count_pages
 
     if not examples:
@@ -160,7 +164,10 @@ def gather_targets(
     names = list(dict.fromkeys(name or []))
     if example and len(names) > 1:
         raise PgmaError("--example shows one target: give one --name, or use --examples.")
-    shown = _examples(example or [], mask or [], box or [], value, parse_bands(bands), instances)
+    shown = read_examples(
+        example or [], parse_bands(bands), None if value is None else mask_value(value), instances,
+        mask=mask, box=box, point=point, background_point=background_point, background=background,
+    )  # fmt: skip
 
     targets: dict[str | None, Target] = {}
     if examples:
@@ -180,51 +187,16 @@ def gather_targets(
                 say(f"--name {each} adds nothing: --examples has that class.")
             targets.setdefault(each, Target(each))
     notes = (note for x in targets.values() for each in x.examples for note in each.notes)
-    stacks = (file for file in (*(example or ()), *(mask or ())) if count_pages(file) > 1)
+    stacks = (
+        file
+        for file in (*(example or ()), *(mask or ()), *(background or ()))
+        if count_pages(file) > 1
+    )
     for note in dict.fromkeys([*notes, *(f"{x}: only its first page is used." for x in stacks)]):
         say(note)
     if examples:
         say("Targets: " + ", ".join(f"{x.name} ({len(x.examples)})" for x in targets.values()))
     return [Target(x.name, x.examples, None) if no_text else x for x in targets.values()]
-
-
-def _examples(
-    images: list[Path],
-    masks: list[Path],
-    boxes: list[str],
-    value: str | None,
-    bands: tuple[int, ...] | None,
-    instances: bool | None,
-) -> list[Example]:
-    from pgma import Example
-    from pgma.data import Picture
-
-    if masks and boxes:
-        raise PgmaError(
-            "Both --mask and --box are given: use one, or label a folder for --examples."
-        )
-    if len(masks or boxes) not in (0, len(images)):
-        option = "--mask" if masks else "--box"
-        raise PgmaError(
-            f"{len(images)} --example but {len(masks or boxes)} {option}: give one for each."
-        )
-    return [
-        Example(
-            Picture(image, bands=bands),
-            masks[index] if masks else None,
-            _box(boxes[index]) if boxes else None,
-            value=None if value is None else mask_value(value),
-            instances=instances,
-        )
-        for index, image in enumerate(images)
-    ]
-
-
-def _box(text: str) -> list[float]:
-    try:
-        return [float(part) for part in text.strip("()[] ").replace(",", " ").split()]
-    except ValueError:
-        raise PgmaError(f"--box {text} is not four numbers: write it as 10,20,110,220.") from None
 
 
 def make_segmenter(
@@ -250,5 +222,6 @@ def make_segmenter(
         "assume_present": old.assume_present,
         "zoom": old.zoom,
         "fit": old.fit,
+        "objects": old.objects,
     }
     return old.model.prompt(old.targets, **kept | options) if options else old

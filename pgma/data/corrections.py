@@ -108,7 +108,7 @@ class Corrections:
             return Edits()
 
         labels = stored_labels(self.records, record)
-        before = None if labels is None else LabelMap(labels, record.names)
+        before = None if labels is None else LabelMap(labels, record.names, objects=record.ids)
         new = {file: x for file, x in found.items() if x and not x.same_as(before)}
         newest = max(new, key=lambda x: (self.records.out / x).stat().st_mtime_ns, default=None)
         if newest is None:

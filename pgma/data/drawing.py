@@ -37,7 +37,7 @@ def palette_image(labels: NDArray[np.uint8]) -> Image.Image:
     return image
 
 
-def _near_edge(values: NDArray[Any], reach: int) -> NDArray[np.bool_]:
+def near_edge(values: NDArray[Any], reach: int) -> NDArray[np.bool_]:
     padded, inner = np.pad(values, reach, mode="edge"), slice(reach, -reach)
     ends = (slice(-2 * reach), slice(2 * reach, None))
     shifts = [*(padded[end, inner] for end in ends), *(padded[inner, end] for end in ends)]
@@ -56,10 +56,10 @@ def overlay(
     tints = Image.fromarray(labels).resize(picture.size, Image.Resampling.NEAREST)
     small = np.asarray(tints)
     if objects is None:
-        on_edge = _near_edge(small, 2)
+        on_edge = near_edge(small, 2)
     else:
         ids = Image.fromarray(objects).resize(picture.size, Image.Resampling.NEAREST)
-        on_edge = _near_edge(np.asarray(ids), 1)
+        on_edge = near_edge(np.asarray(ids), 1)
     opacity = np.where(on_edge, np.uint8(255), np.uint8(100)) * (small > 0)
     shown = [label for label, count in enumerate(tints.histogram()) if label and count]
     tints.putpalette(TINTS.tobytes())

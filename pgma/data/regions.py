@@ -19,6 +19,13 @@ def shrink(mask: NDArray[Any], side: int = MARKS_SIDE) -> torch.Tensor:
     return torch.from_numpy(np.array(coverage)).clamp(0, 1)
 
 
+def enlarge(values: torch.Tensor, size: tuple[int, int]) -> NDArray[np.float32]:
+    """A map of a whole image, at its `size` (width, height)."""
+    import cv2
+
+    return np.asarray(cv2.resize(values.numpy(), size), np.float32)
+
+
 def fill_boxes(boxes: Iterable[Sequence[float]], size: tuple[int, int]) -> NDArray[np.bool_]:
     """The pixels that (x0, y0, x1, y1) boxes touch, in an image of `size` (width, height)."""
     mask = np.zeros(size[::-1], bool)

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from pgma.files import atomic_path
-from pgma.labelling.marks import Box, Marks, Stroke
+from pgma.labelling.marks import Box, Marks, Outline, Stroke
 
 
 class Drafts:
@@ -20,7 +20,7 @@ class Drafts:
             content = json.loads((self.folder / f"{id}.json").read_bytes())
             parts = {
                 "size": tuple(content["size"]),
-                "strokes": [Stroke(**each) for each in content["strokes"]],
+                "strokes": [(Outline if "rings" in x else Stroke)(**x) for x in content["strokes"]],
                 "boxes": [Box(**each) for each in content["boxes"]],
             }
             return Marks(**content | parts)

@@ -19,6 +19,7 @@ class Entry(NamedTuple):
     found: tuple[str, ...]
     bands: list[int] | None
     revision: str
+    counts: dict[str, int] | None
 
     @staticmethod
     def of(record: Record) -> Entry:
@@ -40,6 +41,7 @@ class Entry(NamedTuple):
                     facts.get("boxes"),
                 ]
             ),
+            facts["counts"] if record.objects else None,
         )
 
 

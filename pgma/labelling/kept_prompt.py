@@ -15,7 +15,7 @@ from pgma.files import atomic_path
 from pgma.predict import Example, Segmenter
 
 RECORD_NAME = "/prompt"
-OPTIONS = ("assume_present", "zoom", "fit")
+OPTIONS = ("assume_present", "zoom", "fit", "objects")
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,6 @@ class KeptPrompt:
             kept = tuple(KeptExample.of(each, each.picture, records) for each in on_disk)
             targets[name] = KeptTarget(target.text, kept)
         options = {name: getattr(segmenter, name) for name in OPTIONS}
-        options |= {"objects": segmenter.objects} if segmenter.objects else {}
         return KeptPrompt(targets, options, incomplete)
 
     @staticmethod

@@ -1,9 +1,10 @@
-"""A user's strokes and boxes over a result, and the labels that they make at its full size."""
+"""A user's strokes, clicks and boxes over a result, and the labels that they make at full size."""
 
 import math
 from collections.abc import Sequence
 from compression import zstd
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from pgma.data.corrections import stored_labels
 from pgma.data.label_maps import Boxes, LabelMap, renumber
+from pgma.data.object_maps import Ids, carried_over
 from pgma.data.records import Record, Records, pack_labels, unpack_labels
 from pgma.data.regions import boxes_around
 from pgma.errors import PgmaError
@@ -41,6 +43,26 @@ class Stroke:
 
 
 @dataclass(frozen=True)
+class Outline:
+    """What some clicks marked, which is then as good as a stroke. With no `target` it erases."""
+
+    target: str | None
+    rings: list[list[tuple[int, int]]]
+    points: list[tuple[float, float]]
+    background_points: list[tuple[float, float]]
+
+    def draw(self, labels: Labels | Ids, value: int) -> None:
+        rings = (np.clip(ring, -1, _FARTHEST_POINT).astype(np.int32) for ring in self.rings if ring)
+        cv2.fillPoly(labels, list(rings), value)
+
+
+def rings_of(mask: NDArray[np.bool_]) -> list[Any]:
+    """The rings that `Outline` draws back as just this mask."""
+    rings, _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    return [each[:, 0].tolist() for each in rings]
+
+
+@dataclass(frozen=True)
 class Box:
     """`corners` are (x0, y0, x1, y1) in pixels."""
 
@@ -57,14 +79,17 @@ class Marks:
     """Strokes and boxes over `start`, the packed labels that the user saw, numbered by `names`.
 
     They carry their start, since the result may be replaced while the user is at work on it.
+    `objects` are its packed ids, if it has any, and `told_apart` says that those are the user's.
     """
 
     size: tuple[int, int]
     start: str = ""
     names: list[str] = field(default_factory=list)
     cleared: bool = False
-    strokes: list[Stroke] = field(default_factory=list)
+    strokes: list[Stroke | Outline] = field(default_factory=list)
     boxes: list[Box] = field(default_factory=list)
+    objects: str = ""
+    told_apart: bool = False
 
     @staticmethod
     def of(record: Record, records: Records) -> Marks:
@@ -82,22 +107,31 @@ class Marks:
         for box in boxes:
             inside = box.within(labels)
             inside[inside == record.names.index(box.target) + 1] = 0
-        return Marks(record.size, pack_labels(labels), list(record.names), boxes=boxes)
+        marks = Marks(record.size, pack_labels(labels), list(record.names), boxes=boxes)
+        own = record.corrected and not record.facts.get("painted")
+        return replace(marks, objects=record.objects, told_apart=own and bool(record.objects))
 
     @property
     def drawn(self) -> set[str]:
         """The targets that have a stroke or a box."""
         return {x.target for x in self.strokes if x.target} | {x.target for x in self.boxes}
 
-    def starting_labels(self, targets: Sequence[str]) -> Labels:
-        if not self.start:
-            return np.zeros(self.size[::-1], np.uint8)
+    def _unpack(self, packed: str, dtype: type) -> NDArray[Any]:
+        if not packed:
+            return np.zeros(self.size[::-1], dtype)
         try:
-            return renumber(unpack_labels(self.start, self.size), self.names, targets)
+            return unpack_labels(packed, self.size, dtype)
         except ValueError, zstd.ZstdError:
             raise PgmaError("These marks are damaged: discard them.") from None
 
-    def label_map(self, targets: Sequence[str]) -> LabelMap:
+    def starting_labels(self, targets: Sequence[str]) -> Labels:
+        return renumber(self._unpack(self.start, np.uint8), self.names, targets)
+
+    def starting_objects(self) -> Ids:
+        return self._unpack(self.objects, np.int32)
+
+    def label_map(self, targets: Sequence[str], objects: bool = False) -> LabelMap:
+        """With `objects`, each clicked outline is one."""
         if unknown := self.drawn - set(targets):
             raise PgmaError(f"{min(unknown)!r} is no longer a target: add it, or undo its marks.")
         labels = self.starting_labels(targets)
@@ -105,7 +139,20 @@ class Marks:
             labels[:] = 0
         for stroke in self.strokes:
             stroke.draw(labels, targets.index(stroke.target) + 1 if stroke.target else 0)
-        return LabelMap(labels, tuple(targets), self._fill_boxes(labels, targets))
+        boxes = self._fill_boxes(labels, targets)
+        return LabelMap(
+            labels, tuple(targets), boxes, objects=self._split(labels) if objects else None
+        )
+
+    def _split(self, labels: Labels) -> Ids | None:
+        """The objects, if the user has had a say in them."""
+        clicked = [each for each in self.strokes if isinstance(each, Outline) and each.target]
+        if not clicked and (self.cleared or not self.told_apart):
+            return None
+        ids = self.starting_objects() * (not self.cleared)
+        for number, outline in enumerate(clicked, start=int(ids.max()) + 1):
+            outline.draw(ids, number)
+        return carried_over(ids, labels)
 
     def _fill_boxes(self, labels: Labels, targets: Sequence[str]) -> dict[str, Boxes]:
         """Fill the boxes, and list them with a box round each painted region of their targets."""

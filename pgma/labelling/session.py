@@ -84,7 +84,7 @@ class Session:
             raise PgmaError(f"{photo.path} is now another picture: open it again.")
         if not self.targets.names:
             raise PgmaError("There is no target yet: add one first.")
-        labels = marks.label_map(self.targets.names)
+        labels = marks.label_map(self.targets.names, self.counts_objects)
         with self.folder.lock:
             self.folder.writer.accept(self.photos.get(id), picture, labels)
         self.drafts.discard(id)
@@ -120,6 +120,17 @@ class Session:
         self.targets.do_without_missing_examples()
         self._change(Job.FIND, self._find)
 
+    @property
+    def counts_objects(self) -> bool:
+        """Whether results are cut into objects. A folder that has them keeps them up."""
+        return bool(self.targets.prompt.options.get("objects")) or "objects" in self.folder.formats
+
+    def count_objects(self) -> None:
+        """From now on, cut every result into objects."""
+        self.targets.count_objects()
+        if self.records.entries:
+            self._change(Job.FIND, self._find)
+
     def stop(self) -> None:
         """End the finding or, if there is none, the writing of formats. What is done stays."""
         if Job.FIND in self.worker.jobs:
@@ -130,6 +141,8 @@ class Session:
     def export(self, formats: Collection[str], archive: Path | None = None) -> None:
         """Add formats to the output folder, and zip its results and uploads to `archive`."""
         check_formats(formats)
+        if "objects" in formats and not self.counts_objects:
+            self.count_objects()
         self._change(Job.EXPORT, partial(self._export, formats, archive))
 
     def save_prompt(self, path: Path) -> None:
@@ -192,6 +205,8 @@ class Session:
                 picture.preview.load()
 
     def _segmenter(self) -> Segmenter:
+        if self.counts_objects:
+            self.targets.count_objects()
         prompt = self.targets.prompt
         key = (prompt, {name: x.revision for name, x in self.records.corrected().items()})
         if not self._prompted or self._prompted[0] != key:
@@ -231,7 +246,10 @@ class Session:
             self.worker.step("Finding", done, len(queue), make_way=done >= _UP_NEXT)
 
     def _queue(self, made_from: str) -> list[Photo]:
-        """The least certain guesses, the photos that have none, and then the other guesses."""
+        """The least certain guesses, the photos that have none, and then the other guesses.
+
+        Examples that are still to be cut into objects come first.
+        """
         rows = self.photos.rows()
         stale = [
             row.photo
@@ -239,7 +257,12 @@ class Session:
             if row.status == "guessed" and row.entry and row.entry.made_from != made_from
         ]
         new = [row.photo for row in rows if row.status == "new"]
-        return [*stale[:_UP_NEXT], *new, *stale[_UP_NEXT:]]
+        uncut = [
+            row.photo
+            for row in rows
+            if row.status == "accepted" and row.entry and row.entry.counts is None
+        ]
+        return [*(uncut if self.counts_objects else ()), *stale[:_UP_NEXT], *new, *stale[_UP_NEXT:]]
 
     def _finish(self) -> None:
         if self.records.entries or self.records.of_file("scores.csv"):

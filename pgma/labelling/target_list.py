@@ -96,6 +96,11 @@ class TargetList:
         with self._lock:
             self._update({name: replace(self._get(name), examples=())})
 
+    def count_objects(self) -> None:
+        with self._lock:
+            if not (options := self.prompt.options).get("objects"):
+                self._keep(replace(self.prompt, options=options | {"objects": True}))
+
     def do_without_missing_examples(self) -> None:
         with self._lock:
             if self.prompt.incomplete:
@@ -114,6 +119,7 @@ class TargetList:
                 )
                 for number, target in enumerate(loaded, start=1)
             }
+            options["objects"] = options["objects"] or self.prompt.options.get("objects", False)
             self._keep(KeptPrompt(self.prompt.targets | targets, options))
 
     def gather(self, prompt: KeptPrompt, note: Callable[[str], None]) -> list[Target]:

@@ -1,6 +1,6 @@
 """Checking the boxes and clicks that a user places on an image."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from pgma.data.pictures import Picture
 from pgma.errors import PgmaError
+
+MOST_POINTS = 500
 
 type Places = Sequence[float] | Sequence[Sequence[float]]
 """One box or point, or a list of them."""
@@ -39,3 +41,21 @@ def check_boxes(given: Places, picture: Picture) -> list[list[float]]:
         if max(x1, y1) <= 1 and (boxes % 1).any():
             raise PgmaError(f"{shown} looks like fractions of the image: give it in pixels.")
     return boxes.tolist()
+
+
+def check_points(given: Places | None, picture: Picture) -> list[tuple[float, float]]:
+    if given is None or (isinstance(given, Sized) and not len(given)):
+        return []
+    points = _rows(given, 2, "a point: give (x, y)")
+    if len(points) > MOST_POINTS:
+        raise PgmaError(
+            f"There are {len(points)} points{_on(picture)}: give at most {MOST_POINTS}."
+        )
+    width, height = picture.size
+    for x, y in points:
+        shown = f"The point ({x:g}, {y:g}){_on(picture)}"
+        if not (0 <= x < width and 0 <= y < height):
+            raise PgmaError(f"{shown} is outside its {width} x {height} image: give x, then y.")
+    if points.max() <= 1 and (points % 1).any():
+        raise PgmaError(f"{shown} looks like fractions of the image: give it in pixels.")
+    return [(x, y) for x, y in points.tolist()]

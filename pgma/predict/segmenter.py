@@ -19,6 +19,7 @@ from pgma.hardware import batch_size as device_batch
 from pgma.limits import MAX_TARGETS, MAX_ZOOM
 from pgma.models import Model
 from pgma.predict.cache import FeatureCache
+from pgma.predict.completion import complete
 from pgma.predict.encoder import Encoder
 from pgma.predict.fit_choice import Fit, fit_prompt
 from pgma.predict.fitted import Fitted
@@ -98,13 +99,14 @@ class Segmenter:
     ) -> tuple[list[Encoding], Fitted | None]:
         # Targets often share their examples' images.
         encoder, task = Encoder(self.model, cache or FeatureCache()), self.model.task_for(self.task)
+        targets = [complete(encoder, each, task, progress) for each in self.targets]
         with predicting(self.model):
             encodings = [
                 encode_target(encoder, target, task, name, self.zoom)
-                for target, name in zip(self.targets, self.names, strict=True)
+                for target, name in zip(targets, self.names, strict=True)
             ]
         fitted = fit_prompt(
-            encoder, task, self.targets, encodings,
+            encoder, task, targets, encodings,
             fit=self.fit, zoom=self.zoom, start=start, progress=progress,
         )  # fmt: skip
         return encodings, fitted

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import json
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from compression import zstd
@@ -16,15 +17,17 @@ from pgma.data.images import ImageLike
 from pgma.data.labelled import LabelledSet, Sample, as_words
 from pgma.data.masks import VOID, LabelImage, Value, read_ids, read_labels
 from pgma.data.pictures import Picture
+from pgma.data.regions import fill_boxes
 from pgma.errors import PgmaError
 from pgma.limits import MAX_EXAMPLES
-from pgma.predict.places import Places, check_boxes
+from pgma.predict.clicks import Point, clicked_mask
+from pgma.predict.places import Places, check_boxes, check_points
 
 type Bits = NDArray[np.bool_]
 
 
 class Example:
-    """An image of the target, with its mask, its box, or neither.
+    """An image of the target, with its mask, its box, strokes, clicks, or nothing.
 
     - `mask`: an empty one makes a negative example: "nothing here is the target". Its void pixels
       are unknown. `value` picks one class of a mask that holds several, and `instances` says
@@ -32,6 +35,8 @@ class Example:
     - `box`: (x0, y0, x1, y1) in pixels, or a list of those.
     - `objects`: an id for each object, and 0 for none. Beside a mask, they say how it splits.
     - `background`: a mask of what is not the target. Pixels in neither mask are then unknown.
+    - `points`: (x, y) clicks, each on an object of the target. `background_points` take a part
+      away. The rest of the image is unknown.
 
     `notes` say how the image and the mask were read.
     """
@@ -46,12 +51,21 @@ class Example:
         instances: bool | None = None,
         objects: ImageLike | None = None,
         background: ImageLike | None = None,
+        points: Places | None = None,
+        background_points: Places | None = None,
     ) -> None:
-        if box is not None and any(each is not None for each in (mask, objects, background)):
-            raise PgmaError("An example has both a mask and a box: give just one.")
         if mask is None and value is not None:
             raise PgmaError("A value picks a class of a mask: give the mask too.")
         self.picture = Picture.of(image)
+        on, off = (check_points(each, self.picture) for each in (points, background_points))
+        masked = mask is not None or objects is not None
+        given = {"a mask": masked or background is not None, "a box": box is not None, "points": on}
+        if len(kinds := [kind for kind, has in given.items() if has]) > 1:
+            raise PgmaError(f"An example has both {kinds[0]} and {kinds[1]}: give just one.")
+        if points is not None and not on:
+            raise PgmaError(f"{points!r} is not a point: give (x, y) in pixels.")
+        if off and not on:
+            raise PgmaError("A background point trims what was clicked: give a point on it too.")
         self.boxes = None if box is None else check_boxes(box, self.picture)
         self.notes = [f"{self.picture.name}: {note}." for note in self.picture.notes]
         shown = known = ids = None
@@ -65,7 +79,25 @@ class Example:
             shown = np.zeros_like(known) if shown is None else shown
             if not (known := known | shown).any():
                 raise PgmaError(f"{self.picture.name} has no stroke: mark the target on it.")
+        if on:
+            shown, known = self._click(on, off)
         self._keep(shown, known, ids)
+        if on:
+            self.packed["points"] = json.dumps(on).encode()
+
+    def _click(self, on: Sequence[Point], off: Sequence[Point]) -> tuple[Bits, Bits]:
+        """The clicked objects, and those with a dot at each background point."""
+        radius = max(self.picture.size) / 200
+        added, removed = (
+            fill_boxes(
+                [(x - radius, y - radius, x + radius, y + radius) for x, y in each],
+                self.picture.size,
+            )
+            for each in (on, off)
+        )
+        shown = clicked_mask(self.picture, on, off) & ~removed
+        shown = shown if shown.any() else added
+        return shown, shown | removed
 
     def _read(
         self,
@@ -113,7 +145,7 @@ class Example:
         return example
 
     def with_packed(self, packed: Mapping[str, bytes]) -> Example:
-        """This example with the `packed` of a saved one: its known pixels and its objects."""
+        """This example with the `packed` of a saved one: its known pixels, objects and points."""
         example = copy.copy(self)
         example.packed = dict(packed)
         return example
@@ -144,6 +176,11 @@ class Example:
         A pixel of the mask has the id 0 if it is in no one object, as in a crowd.
         """
         return self._unpack("objects", np.int32)
+
+    @property
+    def points(self) -> list[Point]:
+        """The clicks that made its mask, if any did."""
+        return [(x, y) for x, y in json.loads(self.packed.get("points", "[]"))]
 
     @property
     def has_mask(self) -> bool:

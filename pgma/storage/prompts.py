@@ -45,7 +45,7 @@ def read_prompt(
 ) -> SavedPrompt:
     """A saved prompt, for `model` if that is given."""
     header, tensors = read_archive(path, "prompt", FORMAT_VERSION)
-    header = migrations.prompt(header)
+    header = {"objects": False} | migrations.prompt(header)
     if model is None and isinstance(header["model"], str):
         model = load(header["model"], device, precision)
     elif model is None:

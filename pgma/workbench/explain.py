@@ -15,6 +15,7 @@ from pgma.data.pictures import Picture
 from pgma.errors import unknown_name
 from pgma.models.plan import behind
 from pgma.predict import Result, Segmenter
+from pgma.predict.completion import complete
 from pgma.predict.encoder import Encoder
 from pgma.predict.prompting import predicting, to_prompt
 from pgma.priors import Prior
@@ -81,9 +82,9 @@ def explain(
         raise unknown_name("target", target, segmenter.names)
     index = segmenter.names.index(target) if target else 0
     model, plan, picture = segmenter.model, segmenter.encodings[index].plan, Picture.of(image)
-    prompt = to_prompt(segmenter.targets[index], model.task_for(segmenter.task))
+    encoder, task = Encoder(model), model.task_for(segmenter.task)
+    prompt = to_prompt(complete(encoder, segmenter.targets[index], task), task)
     with predicting(model):
-        encoder = Encoder(model)
         values = {
             **encoder.prompt_inputs(plan, [prompt]),
             **encoder.query_inputs([plan], [picture]),

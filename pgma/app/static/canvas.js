@@ -1,10 +1,11 @@
 // Showing a photo and its marks, at any zoom. Coordinates are the photo's own pixels.
 
 import { byId } from "./dom.js";
-import { colourOf } from "./store.js";
+import { colourOf, store } from "./store.js";
 
 const CLOSEST = 40;
 const MARGIN = 12;
+const RIM = "#c8c8c8";
 
 const container = byId("canvas");
 const stage = new Konva.Stage({ container, width: 1, height: 1 });
@@ -77,14 +78,34 @@ export function showPhoto(preview, [width, height], full) {
   fit();
 }
 
+/** Rings run through the centres of an object's rim pixels. */
+const pathOf = ({ rings }) => rings.map((ring) => `M${ring.flat().map((x) => x + 0.5)}Z`).join("");
+
+const probe = new OffscreenCanvas(1, 1).getContext("2d");
+
+/** Whether a clicked outline holds a pixel. */
+export const holds = (outline, [x, y]) =>
+  probe.isPointInPath(new Path2D(pathOf(outline)), x + 0.5, y + 0.5, "evenodd");
+
+const paintOf = ({ target }) => ({
+  stroke: colourOf(target),
+  globalCompositeOperation: target === null ? "destination-out" : "source-over",
+});
+
+function addOutline(outline) {
+  const shape = { data: pathOf(outline), strokeWidth: 1, fillRule: "evenodd" };
+  const rim = store.counting && outline.target && { stroke: RIM, strokeScaleEnabled: false };
+  const fill = colourOf(outline.target);
+  markLayer.add(new Konva.Path({ ...paintOf(outline), ...shape, ...rim, fill }));
+}
+
 /** Draw a stroke, and give back a function that follows it as it grows. */
 export function addStroke(stroke) {
   const line = new Konva.Line({
-    stroke: colourOf(stroke.target),
+    ...paintOf(stroke),
     strokeWidth: stroke.width,
     lineCap: "round",
     lineJoin: "round",
-    globalCompositeOperation: stroke.target === null ? "destination-out" : "source-over",
   });
   // A line with no length is not drawn, so a single click needs a second point.
   const follow = () => line.points([stroke.points[0].map((x) => x + 0.01), ...stroke.points].flat());
@@ -129,7 +150,7 @@ export function showMarks(marks, mask, removeBox) {
   markLayer.destroyChildren();
   boxLayer.destroyChildren();
   if (mask && !marks.cleared) markLayer.add(new Konva.Image({ image: mask, ...photo.size() }));
-  marks.strokes.forEach(addStroke);
+  for (const each of marks.strokes) (each.rings ? addOutline : addStroke)(each);
   for (const box of marks.boxes) addBox(box, () => removeBox(box));
 }
 

@@ -6,8 +6,11 @@ import { History } from "./history.js";
 import { reporting } from "./messages.js";
 import { onChange, photoById, store, update } from "./store.js";
 
-/** `history` is null until the photo is shown. `problem` says why it cannot be. */
-export const editor = { history: null, mask: null, problem: "", isDrawing: false };
+/**
+ * `history` is null until the photo is shown, and `problem` says why it cannot be. `outlining` is a
+ * promise while some click is still on its way to becoming a mark.
+ */
+export const editor = { history: null, mask: null, problem: "", isDrawing: false, outlining: null };
 
 /** What the shown marks came from, so that a newer result can replace them. */
 let shownFrom = null;
@@ -78,6 +81,7 @@ export function settle() {
 }
 
 export const open = reporting(async (id) => {
+  if (editor.outlining) await editor.outlining;
   if (unsaved && photoById(store.photo)) await save();
   unsaved = false;
   const load = (loads += 1);
@@ -112,7 +116,8 @@ export const open = reporting(async (id) => {
 /** Show a newer result, but never in place of marks that the user is at work on. */
 const refresh = reporting(async () => {
   const shown = editor.history;
-  const isFree = () => editor.history === shown && !shown.isChanged && !editor.isDrawing;
+  const isFree = () =>
+    editor.history === shown && !shown.isChanged && !editor.isDrawing && !editor.outlining;
   if (!shown || !isFree() || isSending() || shownFrom === origin()) return;
   const from = (shownFrom = origin());
   const loaded = await fetchMarks(store.photo);
@@ -134,5 +139,5 @@ onChange(() => {
 });
 
 addEventListener("beforeunload", (event) => {
-  if (unsaved || isSending()) event.preventDefault();
+  if (unsaved || isSending() || editor.outlining) event.preventDefault();
 });

@@ -14,6 +14,9 @@ const TITLES = {
   "coco-dataset": "COCO with images, for CVAT",
   voc: "PASCAL VOC masks, for CVAT",
   "label-studio": "Label Studio",
+  objects: "Objects: images of ids, and a table of measurements",
+  imagej: "ImageJ ROIs",
+  qupath: "QuPath GeoJSON",
 };
 
 const dialog = byId("export");

@@ -13,6 +13,7 @@ const STOPPABLE = ["find", "export", "finish"];
 const find = reporting(async () => {
   clearMessages();
   addTypedTarget();
+  if (editor.outlining) await editor.outlining;
   // Marks that are drawn and not yet accepted are surely meant.
   if (editor.history?.isChanged) await acceptMarks();
   const others = store.photos.filter((photo) => photo.draft && photo.id !== store.photo);

@@ -15,6 +15,7 @@ const PLAIN = {
   f: once("find"),
   arrowleft: press("previous"),
   arrowright: press("next"),
+  c: () => chooseTool("click"),
   b: () => chooseTool("brush"),
   e: () => chooseTool("eraser"),
   r: () => chooseTool("box"),

@@ -29,7 +29,8 @@ export function describe(photo) {
   if (photo.status === "skipped") return "Skipped";
   if (photo.draft) return "Changed, not accepted";
   if (photo.status === "new") return "Not labelled yet";
-  const found = photo.found.join(", ");
+  const counted = (name) => `${(photo.counts[name] ?? 0).toLocaleString("en")} × ${name}`;
+  const found = (photo.counts ? photo.found.map(counted) : photo.found).join(", ");
   if (photo.status === "accepted") return `✓ ${found || "nothing here"}`;
   return `${Math.round(photo.certainty * 100)}% sure: ${found || "nothing"}`;
 }

@@ -47,15 +47,17 @@ function acceptAndGoOn() {
   return accepting;
 }
 
-const accept = reporting(() => {
+const accept = reporting(async () => {
+  if (editor.outlining) await editor.outlining;
   const { history } = editor;
   if (!history) return;
   if (history.isChanged || photoById(store.photo)?.status !== "new") return acceptAndGoOn();
-  complain("Nothing is marked. Brush over a target, or press Nothing here.");
+  complain("Nothing is marked. Click or brush over a target, or press Nothing here.");
 });
 
 /** One key would otherwise wipe an example, or a draft, for good. */
 const acceptAsEmpty = reporting(async () => {
+  if (editor.outlining) await editor.outlining;
   if (!editor.history || !targetToDraw()) return;
   const { id, name, status } = photoById(store.photo);
   const { marks, isChanged } = editor.history;
@@ -96,7 +98,7 @@ function hint() {
   }
   if (has("guessed")) return "Correct the least certain photo and accept it. The rest then improve.";
   if (hasExamples) return has("new") ? "" : "Every photo is accepted. Export them.";
-  return "Brush over it or draw a box round it, and press Accept. Or press Find to go by its name.";
+  return "Click it, brush it or box it, and press Accept. Or press Find to go by its name.";
 }
 
 function placeholder() {
@@ -113,7 +115,7 @@ onChange(() => {
   const { history } = editor;
   const status = photo && describe({ ...photo, draft: history?.isChanged });
   byId("photo-name").textContent = photo?.name ?? "";
-  byId("photo-status").textContent = status ?? "";
+  byId("photo-status").textContent = editor.outlining ? "Outlining…" : (status ?? "");
   byId("placeholder").textContent = placeholder();
   byId("hint").textContent = hint();
   byId("canvas").ariaBusy = !history;

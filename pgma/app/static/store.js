@@ -3,6 +3,7 @@
 export const store = {
   ready: false,
   connected: true,
+  counting: false,
   photos: [],
   targets: [],
   colours: [],

@@ -16,7 +16,7 @@ export function addTypedTarget() {
   clearMessages();
   const known = store.targets.find((each) => each.name.toLowerCase() === typed.toLowerCase());
   if (known) return update({ target: known.name });
-  const target = { name: typed, named: true, examples: 0, outside: 0 };
+  const target = { name: typed, named: true, examples: 0, objects: 0, outside: 0 };
   post("add", { name: typed });
   update({ targets: [...store.targets, target], target: typed });
 }
@@ -35,7 +35,7 @@ export function chooseTarget(place) {
   if (store.targets[place]) update({ target: store.targets[place].name });
 }
 
-function item({ name, named, examples, outside }, place) {
+function item({ name, named, examples, objects, outside }, place) {
   const swatch = element("i");
   swatch.style.background = colourOf(name);
   const quiet = (text, title, what) =>
@@ -57,6 +57,7 @@ function item({ name, named, examples, outside }, place) {
     element("button", { className: "choose", onclick: () => chooseTarget(place) }, swatch, name),
     quiet("×", `Remove ${name}`, "remove"),
     element("small", {}, count(examples, "example"), element("label", { title }, useName, "use name")),
+    store.counting && element("small", {}, `${count(objects, "object")} in all`),
     outside && element("small", {}, count(outside, "outside example"), forget),
   );
 }
@@ -66,9 +67,12 @@ onChange(() => {
     store.target = store.targets[0]?.name ?? null;
   }
   input.disabled = !store.ready;
-  fill(byId("targets"), [store.targets, store.target], () => store.targets.map(item));
+  byId("count").hidden = !store.targets.length || store.counting;
+  const shown = [store.targets, store.target, store.counting];
+  fill(byId("targets"), shown, () => store.targets.map(item));
 });
 
+byId("count").onclick = reporting(() => change("POST", "objects"));
 byId("new-target").onsubmit = (event) => {
   event.preventDefault();
   addTypedTarget();

@@ -1,6 +1,7 @@
-// The toolbar, and turning the pointer's drags into strokes, boxes and moves.
+// The toolbar, and turning the pointer's drags into clicks, strokes, boxes and moves.
 
 import * as canvas from "./canvas.js";
+import { click, prepare } from "./clicks.js";
 import { byId } from "./dom.js";
 import { edit, editor, redo, redraw, undo } from "./editor.js";
 import { onChange } from "./store.js";
@@ -23,6 +24,8 @@ const tool = () => (isMoving ? "move" : chosen);
 
 function render() {
   surface.dataset.tool = tool();
+  surface.classList.toggle("waiting", Boolean(editor.outlining));
+  if (chosen === "click") prepare();
   for (const button of buttons) button.ariaPressed = button.dataset.tool === tool();
   ring.style.width = ring.style.height = `${size.value}px`;
   ring.style.visibility = ["brush", "eraser"].includes(tool()) ? "" : "hidden";
@@ -95,8 +98,9 @@ function begin(event) {
   const remove = canvas.removerAt(event);
   if (remove) return { end: remove };
   if (tool() === "eraser") return beginStroke(null, event);
+  if (tool() === "click" && event.shiftKey) return click(null, event);
   const target = targetToDraw();
-  return target && (tool() === "box" ? beginBox : beginStroke)(target, event);
+  return target && { click, box: beginBox, brush: beginStroke }[tool()](target, event);
 }
 
 surface.addEventListener("pointerdown", (event) => {
