@@ -16,6 +16,7 @@ from statistics import mean
 from typing import Any
 
 import numpy as np
+from scipy.stats import spearmanr
 
 import pgma
 from pgma.data import LabelledSet
@@ -35,29 +36,31 @@ def read_set(folder: Path) -> LabelledSet:
     return data.only(STREETS.values())
 
 
-def iou(segmenter: pgma.Segmenter, queries: Sequence[Sample], name: str) -> float:
-    """In percent, from the intersections and unions summed over the queries."""
-    both = either = 0
+def score(segmenter: pgma.Segmenter, queries: Sequence[Sample], name: str) -> tuple[float, float]:
+    """The IoU in percent, summed over the queries; and how well certainty ranks their own IoUs."""
+    rows = []
     for query, result in zip(queries, segmenter.map(x.image for x in queries), strict=True):
         truth = query.mask_on(result.picture, name)
         found = result.mask() & (truth != 255)
-        both += np.count_nonzero(found & (truth == 1))
-        either += np.count_nonzero(found | (truth == 1))
-    return 100 * both / either
+        rows.append([np.sum(found & (truth == 1)), np.sum(found | (truth == 1)), result.certainty])
+    both, either, certainty = np.array(rows).T
+    ranking = np.nan_to_num(spearmanr(certainty, both / either).statistic)
+    return 100 * both.sum() / either.sum(), float(ranking)
 
 
 def score_class(
     model: pgma.Model, samples: Sequence[Sample], name: str, shots: int, **options: Any
 ) -> dict[str, float]:
-    """The mean over a class's runs of the IoU, and of the core-seconds that prompting took."""
+    """The mean over a class's runs of its `score`, and of the core-seconds that prompting took."""
     scores, seconds = [], []
     for places in RUNS[shots]:
         examples = [pgma.Example.of_sample(samples[place], name) for place in places]
         began = time.process_time()
         segmenter = model.prompt(pgma.Target(examples=examples), **options)
         seconds.append(time.process_time() - began)
-        scores.append(iou(segmenter, samples[EXAMPLES : EXAMPLES + QUERIES], name))
-    return {"iou": mean(scores), "seconds": mean(seconds)}
+        scores.append(score(segmenter, samples[EXAMPLES : EXAMPLES + QUERIES], name))
+    iou, ranking = map(mean, zip(*scores, strict=True))
+    return {"iou": iou, "ranking": ranking, "seconds": mean(seconds)}
 
 
 def print_table(sets: dict[str, Any], shots: Sequence[int]) -> None:
@@ -70,6 +73,9 @@ def print_table(sets: dict[str, Any], shots: Sequence[int]) -> None:
     print("|---" * (len(shots) + 1) + "|")
     for name, row in rows.items():
         print(f"| {name} |", " | ".join(f"{each:.1f}" for each in row), "|")
+    for k in shots:
+        ranking = mean(x["ranking"] for scores in sets.values() for x in scores[str(k)].values())
+        print(f"Spearman of certainty with IoU, {k}-shot, mean over classes: {ranking:.2f}")
 
 
 def main() -> None:

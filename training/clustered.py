@@ -36,7 +36,7 @@ def _k_means(vectors: Tensor, count: int) -> Tensor:
 
 def _snap(scores: Tensor, picture: Picture) -> Tensor:
     """Coarse (C, h, w) scores, averaged among nearby pixels of like colour: (C, SIDE, SIDE)."""
-    colours = picture.pixels(SIDE).permute(2, 0, 1)[None] / 255
+    colours = picture.pixels(SIDE).to(scores.device).permute(2, 0, 1)[None] / 255
     scores = resize(scores, (SIDE, SIDE))[None]
 
     def around(maps: Tensor) -> Tensor:
@@ -47,21 +47,20 @@ def _snap(scores: Tensor, picture: Picture) -> Tensor:
     return (around(scores) * (-distance / 0.01).softmax(dim=2)).sum(dim=2).view(-1, SIDE, SIDE)
 
 
-def cluster(
-    data: LabelledSet, cache: pgma.FeatureCache
-) -> Iterator[tuple[Sample, str, NDArray[np.uint8], dict[str, int]]]:
+def cluster(data: LabelledSet) -> Iterator[tuple[Sample, str, NDArray[np.uint8], dict[str, int]]]:
     """For each image, label maps of its "backgrounds" and its "parts", with their classes."""
-    encoder = Encoder(pgma.build("base"), cache)
-    vectors, masks = {}, {}
+    encoder = Encoder(pgma.build("base"))
+    vectors, masks, device = {}, {}, encoder.model.device
     for sample in data.samples:
         features = encoder([sample.picture()], [LAYER])[LAYER]
-        vectors[sample] = unit_vectors(features.float())[0].cpu()
+        vectors[sample] = unit_vectors(features.float())[0]
         masks[sample] = {
-            name: shrink(sample.mask(name) > 0, SIDE) > 0.5 for name in sorted(sample.classes)
+            name: shrink(sample.mask(name) > 0, SIDE).to(device) > 0.5
+            for name in sorted(sample.classes)
         }
 
     def region(sample: Sample, name: str | None) -> Tensor:
-        nothing = torch.zeros(SIDE, SIDE, dtype=torch.bool)
+        nothing = torch.zeros(SIDE, SIDE, dtype=torch.bool, device=device)
         return (
             masks[sample][name] if name else ~torch.stack([nothing, *masks[sample].values()]).any(0)
         )
@@ -92,7 +91,7 @@ def cluster(
                 scores = (vectors[sample] @ centres.T * 20).softmax(dim=-1).permute(2, 0, 1)
                 nearest = _snap(scores, picture).argmax(dim=0)
                 for index in range(len(centres)):
-                    where = ((nearest == index) & region(sample, whole)).numpy()
+                    where = ((nearest == index) & region(sample, whole)).cpu().numpy()
                     if where.mean() > LEAST_AREA:
                         name = f"{whole or 'background'}/{index}"
                         labels[where] = values[name] = len(values) + 1

@@ -1,4 +1,4 @@
-"""Generated classes: lines, leaves, blobs and specks painted on training photos.
+"""Generated classes: lines, leaves, blobs, specks and cells painted on training photos.
 
 Labelled photos hold objects. These teach the decoder targets that are thin, scattered, or told
 apart by colour and texture alone.
@@ -8,14 +8,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
 SIDE = 448
 OVERSAMPLE = 2
-VIEWS = 3
-KINDS = ("line", "line", "branch", "leaves", "leaves", "blob", "blob", "specks", "ring")
+VIEWS = 4
+KINDS = (
+    "line",
+    "line",
+    "branch",
+    "leaves",
+    "leaves",
+    "blob",
+    "blob",
+    "specks",
+    "ring",
+    "mesh",
+    "cells",
+)
 Pixels = NDArray[np.float32]
 
 
@@ -83,7 +96,7 @@ class Paint:
     @classmethod
     def draw(cls, photos: Sequence[Path], rng: np.random.Generator) -> Paint:
         kind = str(rng.choice(KINDS))
-        shaded = rng.random() < (0.6 if kind in ("line", "branch") else 0.25)
+        shaded = rng.random() < (0.6 if kind in ("line", "branch", "mesh") else 0.25)
         surface = None if shaded else Surface.draw(photos, rng)
         shade = rng.uniform(0.35, 0.8) ** rng.choice([1, 1, -0.7])
         blur = rng.uniform(0.3, 7 if kind == "blob" and shaded else 1.4)
@@ -98,6 +111,8 @@ class Paint:
         )
 
     def stencil(self, rng: np.random.Generator) -> Image.Image:
+        if self.kind in ("mesh", "cells"):
+            return self._tessellation(rng)
         canvas = Image.new("L", (SIDE * OVERSAMPLE,) * 2)
         pen = ImageDraw.Draw(canvas)
 
@@ -142,6 +157,22 @@ class Paint:
                     fill(points)
         return canvas.reduce(OVERSAMPLE)
 
+    def _tessellation(self, rng: np.random.Generator) -> Image.Image:
+        """The walls of bent Voronoi cells, or some of the cells, rounded."""
+        spacing = 38 * self.scale**1.5 * rng.uniform(0.8, 1.25)
+        seeds = (rng.random((SIDE, SIDE)) > spacing**-2).astype(np.uint8)
+        _, cells = cv2.distanceTransformWithLabels(seeds, cv2.DIST_L2, 5)
+        bend = cv2.resize(rng.normal(0, 20 * self.rough, (14, 14, 2)), (SIDE, SIDE))
+        places = (np.stack(np.meshgrid(*[np.arange(SIDE)] * 2), axis=-1) + bend).astype(np.float32)
+        cells = cv2.remap(cells.astype(np.float32), places, None, cv2.INTER_NEAREST, None, 2)
+        within = cv2.morphologyEx(cells, cv2.MORPH_GRADIENT, np.ones((2, 2))) == 0
+        depth = cv2.distanceTransform(within.astype(np.uint8), cv2.DIST_L2, 5)
+        depth = cv2.GaussianBlur(depth, (0, 0), 1 if self.kind == "mesh" else spacing / 10)
+        wall = 1 + self.slim * spacing / 9
+        chosen = (rng.random(int(cells.max()) + 1) < rng.uniform(0.2, 1))[cells.astype(int)]
+        inside = depth < wall if self.kind == "mesh" else (depth > wall + spacing / 14) & chosen
+        return Image.fromarray(inside.astype(np.uint8) * 255)
+
 
 def paint_family(photos: Sequence[Path], seed: int) -> list[tuple[Image.Image, NDArray[np.uint8]]]:
     """A few images of one made-up domain, with label maps. The last lacks one of two classes."""
@@ -152,10 +183,12 @@ def paint_family(photos: Sequence[Path], seed: int) -> list[tuple[Image.Image, N
         # Look-alikes that differ in shape alone.
         paints[1].surface = paints[0].surface
         paints[1].kind = str(rng.choice([kind for kind in KINDS if kind != paints[0].kind]))
+    # A tessellation fills the image, so it goes under the other class.
+    under = [paint.kind in ("mesh", "cells") for paint in paints]
     views = []
     for view in range(VIEWS + 1):
         pixels, labels = ground.render(rng), np.zeros((SIDE, SIDE), np.uint8)
-        for index in rng.permutation(2)[: 2 if view < VIEWS else 1]:
+        for index in sorted(rng.permutation(2)[: 1 + (view < VIEWS)], key=lambda i: not under[i]):
             paint = paints[index]
             stencil = paint.stencil(rng)
             cover = (

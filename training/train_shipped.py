@@ -1,92 +1,123 @@
-"""Retrain a shipped model: python training/train_shipped.py base VOC2012 coco --work DIR"""
+"""Retrain a shipped model: python training/train_shipped.py base DATA --work DIR
+
+DATA holds VOC2012/, coco/ and fields/. Beside the model, it trains one that leaves out each fold,
+on the same episodes. The same command again resumes.
+"""
 
 import argparse
-from dataclasses import replace
+import copy
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from sources import read_sources
+import torch
+from calibration import calibrate, choose, try_out
+from groups import Groups
+from library import Library
+from replay import Replay, assemble
+from sources import left_out, read_sources, weights_of
+from student import Student
 
 import pgma
-from pgma.data import LabelledSet, coco20i, pascal5i
-from pgma.decoders.regional import EDGE_GAIN
+from pgma.data import LabelledSet
+from pgma.files import atomic_path
 
-MIX = {
-    "voc": 0.30,
-    "coco-train": 0.20,
-    "coco-val": 0.13,
-    "painted": 0.13,
-    "restaged": 0.09,
-    "backgrounds": 0.075,
-    "parts": 0.075,
-    "loose": 0.09,
-    "layered": 0.07,
-}
-# The optimiser was chosen with a third of VOC's train images held out; a final run uses them all.
-SETTINGS: dict[str, Any] = {
-    "pool": 11600,
-    "steps": 3500,
-    "batch_size": 16,
-    "learning_rate": 5e-3,
-    "weight_decay": 0.05,
-    "negatives": 0.06,
-    "near_misses": 0.5,
-    "hold_out": 0,
-}
-# All were chosen on fresh episodes of VOC's train images. Summed IoU is best a little below even
-# odds, for classes left out of training too. Each bias keeps false alarms there a point under
-# the aim of 4% and 5%, since the model has seen those images.
-MASK_BIAS = LOGIT_BIAS = 0.25
-PRESENCE_BIAS = {"base": -0.7, "fast": 0.0}
+# A round draws this many views for each episode of a batch, and then takes some steps.
+VIEWS_A_BATCH, ROUNDS_KEPT = 6, 3
+RATE, WARM_UP, DECAY = 4e-3, 0.04, 0.7
+CALIBRATION_ROUNDS, SAVE_EVERY = 12, 60
 
 
-def calibrate(model: pgma.Model) -> pgma.Model:
-    model.get_parameter("decoder.fine_head.bias").data += MASK_BIAS / EDGE_GAIN
-    model.recipe = replace(
-        model.recipe, presence_bias=PRESENCE_BIAS[model.name], logit_bias=LOGIT_BIAS
-    )
-    return model
+def train(
+    groups: Groups, students: Sequence[Student], file: Path, given: argparse.Namespace
+) -> None:
+    model, first, replay = students[0].model, 0, None
+    if file.exists():
+        first, states = torch.load(file, model.device)
+        for student, (weights, moments, student.steps) in zip(students, states, strict=True):
+            student.model.load_state_dict(weights)
+            student.optimizer.load_state_dict(moments)
+
+    def save(rounds: int) -> float:
+        states = [(x.model.state_dict(), x.optimizer.state_dict(), x.steps) for x in students]
+        with atomic_path(file) as scratch:
+            torch.save((rounds, states), scratch)
+        return time.monotonic()
+
+    began = saved = time.monotonic()
+    for index in range(first, given.rounds):
+        views, episodes = groups.draw(VIEWS_A_BATCH * given.batch, seed=index)
+        assembled = [rows for _, rows in assemble(model, groups.library, views, episodes)]
+        replay = replay or Replay(assembled, ROUNDS_KEPT * len(episodes))
+        for student in students:
+            student.wait()
+        while assembled:
+            replay.add(assembled.pop())
+        if time.monotonic() > saved + SAVE_EVERY:
+            saved = save(index)
+        done = max(index / given.rounds, (time.monotonic() - began) / 60 / given.minutes)
+        if done >= 1:
+            break
+        if index % 10 == 0:
+            losses = ", ".join(f"{each:.3f}" for each in students[0].loss.tolist())
+            print(f"Round {index}, {done:.0%} done: losses {losses}", flush=True)
+        rate = RATE * min(0.1 + done / WARM_UP, (1 - done) / DECAY, 1)
+        for student in students:
+            student.learn(replay, given.steps, rate)
+    for student in students:
+        student.wait()
+    save(given.rounds)
 
 
-def train_shipped(
-    name: str, sources: dict[str, LabelledSet], work: Path, out: Path, **options: Any
-) -> pgma.Model:
-    settings = SETTINGS | {"mix": [MIX[each] for each in sources]}
-    return pgma.train(
-        pgma.build(name),
-        list(sources.values()),
-        out,
-        cache=pgma.FeatureCache(work / "cache"),
-        **settings | options,
-    )
+def record(
+    student: Student, groups: Groups, sources: Mapping[str, LabelledSet]
+) -> dict[str, object]:
+    """The model's entry in `trained_on`."""
+    concepts = [x for x, ok in zip(groups.concepts, student.allowed.tolist(), strict=False) if ok]
+    used = [sources[key] for key in dict.fromkeys(key for key, _ in concepts)]
+    return {
+        "data": [each.name for each in used],
+        "images": len({sample.image for each in used for sample in each.samples}),
+        "classes": sorted({name for key, name in concepts if sources[key].text(name)}),
+        "settings": {"steps": student.steps},
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=PRESENCE_BIAS)
-    parser.add_argument("voc", type=Path)
-    parser.add_argument("coco", type=Path)
-    parser.add_argument("--work", type=Path, required=True, help="for runs and 25 GB of features")
-    parser.add_argument("--steps", type=int)
-    unseen = parser.add_mutually_exclusive_group()
-    unseen.add_argument("--pascal-fold", type=int, help="leave out this fold's classes")
-    unseen.add_argument("--coco-fold", type=int, help="leave out this fold's classes, and COCO val")
+    parser.add_argument("model", choices=["base", "fast", "large"])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--work", type=Path, required=True, help="for 6 GB of images, and models")
+    parser.add_argument(
+        "--folds", type=int, nargs="+", default=[0, 1, 2, 3], help="to calibrate on"
+    )
+    parser.add_argument("--rounds", type=int, default=200)
+    parser.add_argument("--minutes", type=float, default=float("inf"), help="end sooner if need be")
+    parser.add_argument("--steps", type=int, default=40, help="a round")
+    parser.add_argument("--batch", type=int, default=64)
+    parser.add_argument("--no-graphs", action="store_true", help="do without CUDA graphs")
     given = parser.parse_args()
 
-    sources = read_sources(given.voc, given.coco, given.work)
-    tag, options = given.model, {"steps": given.steps} if given.steps else {}
-    if given.pascal_fold is not None:
-        tag += f"-pascal{given.pascal_fold}"
-        options["unseen"] = pascal5i(given.voc, fold=given.pascal_fold).classes
-    if given.coco_fold is not None:
-        tag += f"-coco{given.coco_fold}"
-        options["unseen"] = coco20i(given.coco, fold=given.coco_fold).classes
-        options["mix"] = [MIX[each] * (each != "coco-val") for each in sources]
-        kept = sum(options["mix"]) / sum(MIX.values())
-        options["pool"] = round(SETTINGS["pool"] * kept)
-    model = train_shipped(given.model, sources, given.work, given.work / "runs" / tag, **options)
-    calibrate(model).save(file := given.work / f"{tag}.safetensors")
-    print(file)
+    torch.manual_seed(0)
+    torch.set_float32_matmul_precision("high")
+    model = pgma.build(given.model)
+    sources = read_sources(given.data, given.work)
+    groups = Groups(sources, weights_of(sources), Library(sources, given.work, model.device), model)
+    graphs, students = model.device.type == "cuda" and not given.no_graphs, {}
+    for fold in [None, *given.folds]:
+        barred = set() if fold is None else left_out(sources, fold)
+        allowed = [each not in barred for each in groups.concepts]
+        tag = given.model if fold is None else f"{given.model}-fold{fold}"
+        students[tag] = Student(copy.deepcopy(model), allowed, given.batch, graphs)
+    train(groups, list(students.values()), given.work / f"{'+'.join(students)}.pt", given)
+    folds = list(students.values())[1:]
+    outcomes = try_out(groups, folds, CALIBRATION_ROUNDS, VIEWS_A_BATCH * given.batch)
+    print(chosen := choose(outcomes, groups))
+    for tag, student in students.items():
+        calibrate(student.model, chosen)
+        student.model.trained_on = [record(student, groups, sources)]
+        student.model.save(file := given.work / f"{tag}.safetensors")
+        print(f"{file}: {student.steps} steps")
 
 
 if __name__ == "__main__":

@@ -20,9 +20,9 @@ def _blur(maps: Tensor, radius: int) -> Tensor:
 
 @BACKBONES.register("pixels")
 class Pixels(Backbone):
-    """Fixed filters with no weights. The one layer, `local`, is at half the input's size.
+    """Fixed filters with no weights. The layer `fine` is at the input's size, and `local` at half.
 
-    Its first six maps are brightness, two opponent colours and contrast at three scales.
+    Their first six maps are brightness, two opponent colours and contrast at three scales.
     """
 
     # Faint contrasts need more than 16 bits, and cost nothing here.
@@ -40,11 +40,18 @@ class Pixels(Backbone):
 
     @property
     def layers(self) -> dict[str, Layer]:
-        return {"local": Layer(16, 2)}
+        return {"fine": Layer(16, 1), "local": Layer(16, 2)}
+
+    @property
+    def default_layers(self) -> list[str]:
+        return ["local"]
 
     def extract(self, images: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
-        grid = [max(side // 2, 1) for side in images.shape[-2:]]
-        red, green, blue = resize(images, grid).split(1, dim=1)
+        grids = {x: [max(n // self.layers[x].stride, 1) for n in images.shape[-2:]] for x in layers}
+        return {name: self._filter(resize(images, grid)) for name, grid in grids.items()}
+
+    def _filter(self, images: Tensor) -> Tensor:
+        red, green, blue = images.split(1, dim=1)
         light = (red + green + blue) / 3
         colour = torch.cat([light, 2 * (red - green), red + green - 2 * blue], dim=1)
         near, middle, far = (_blur(colour, radius) for radius in (1, 3, 8))
@@ -57,4 +64,4 @@ class Pixels(Backbone):
         texture = _blur(contrasts[:, :2].abs(), 2)
         products = [colour.square(), colour * colour.roll(1, dims=1)]
         features = [colour, contrasts, texture, 2 * (colour - far)[:, 1:], *products]
-        return {"local": torch.cat(features, dim=1)}
+        return torch.cat(features, dim=1)

@@ -37,6 +37,11 @@ _STEMS = "class label object defect item type region roi Klasse classe objeto ca
 _ENDINGS = ["", " {}", " {}", "{}", " {:03d}", " a", " b", " x{}"]
 
 
+def meaningless_name(rng: random.Random) -> str:
+    """A name such as people give a class when they do not describe it."""
+    return rng.choice(_STEMS.split()) + rng.choice(_ENDINGS).format(rng.randint(1, 4))
+
+
 def read_sets(data: Source | Sequence[Source]) -> list[LabelledSet]:
     """One set for each source, without the images that have only boxes."""
 
@@ -182,7 +187,7 @@ class TrainingEpisodes(Dataset[Any]):
         if text is None or rng.random() >= self.wrong_names:
             return Drawn(episode, text)
         other = data.text(rng.choice(names))
-        junk = rng.choice(_STEMS.split()) + rng.choice(_ENDINGS).format(rng.randint(1, 4))
+        junk = meaningless_name(rng)
         return Drawn(
             episode, other if other and other != text and rng.random() < 0.3 else junk, True
         )

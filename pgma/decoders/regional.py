@@ -11,6 +11,7 @@ from pgma.decoders.blocks import Residual
 from pgma.decoders.mixer import ChannelMixer
 from pgma.decoders.outline import GUIDE_WIDTH, Outliner, colour_evidence, colours
 from pgma.decoders.regions import Regions, find_borders, find_regions
+from pgma.decoders.sharpener import Sharpener
 from pgma.maps import minmax, resize, widen
 from pgma.needs import Query, Step
 from pgma.registry import DECODERS
@@ -65,7 +66,11 @@ class RegionalDecoder(Decoder):
     neighbours; `guide` is a layer of the `pixels` backbone; and `outlines` is a middle layer that
     only the edge stage reads. It judges presence apart from the mask.
 
-    `dropout` is the share of the channels' maps that training hides from the regions.
+    With `finest`, a finer layer of `pixels`, a second edge stage gives the logits on that grid.
+    The edge stages also read the pairs that name either layer, or a prior among `fine_priors`.
+
+    In training, a share `dropout` of the channels' maps is hidden from the regions. Edges cost
+    most and are learnt soonest, so only a share `refined` of a batch gets them.
     """
 
     def __init__(
@@ -77,8 +82,11 @@ class RegionalDecoder(Decoder):
         whole: str = "global",
         guide: str,
         outlines: str | None = None,
+        finest: str | None = None,
+        fine_priors: Sequence[str] = (),
         borders: Sequence[str] = (),
         dropout: float = 0.0,
+        refined: float = 0.25,
         width: int = 48,
         rounds: int = 3,
         fine_width: int = 16,
@@ -87,9 +95,10 @@ class RegionalDecoder(Decoder):
         self.needs = (Step(find_regions, Query(regions), Query(whole)), Step(colours, Query(guide)))
         self.needs += (Step(find_borders, *map(Query, borders)),) if borders else ()
         self.needs += (Query(outlines),) if outlines else ()
+        self.needs += (Step(colours, Query(finest)),) if finest else ()
         # A flipped patch's features would still describe its quarters the old way round.
         self.mirrors = not outlines
-        self.dropout = dropout
+        self.dropout, self.refined = dropout, refined
         self.reads_borders = bool(borders)
         indexed = dict(enumerate(channels))
         self.coarse_mixer = ChannelMixer(indexed, width)
@@ -97,14 +106,20 @@ class RegionalDecoder(Decoder):
         self.rounds = nn.ModuleList(_Round(width, 2**index) for index in range(rounds))
         self.coarse_head = nn.Linear(width, 1 + fine_width)
         self.presence = _mlp(2 * width * rounds + width + 1, width, 1)
-        on_pixels = {index: each for index, each in indexed.items() if each.pair.names_layer(guide)}
-        self.fine_mixer = ChannelMixer(on_pixels, fine_width)
+        fine = {
+            index: each
+            for index, each in indexed.items()
+            if any(map(each.pair.names_layer, [guide, finest or guide]))
+            or any(part.type in fine_priors for part in each.pair.parts())
+        }
+        self.fine_mixer = ChannelMixer(fine, fine_width)
         self.fine_inputs = nn.Conv2d(GUIDE_WIDTH + 2, fine_width, 3, padding=1)
         gated = nn.Conv2d(fine_width, fine_width, 3, padding=1)
         self.fine = Residual(nn.ReLU(), gated)
         self.fine_head = nn.Conv2d(fine_width, 1, 1)
         nn.init.zeros_(self.fine_head.weight)
         self.outliner = Outliner(shapes(outlines)[0], fine_width) if outlines else None
+        self.sharpener = Sharpener(fine, fine_width) if finest else None
 
     def forward(self, channels: Channels, cosines: Tensor, guide: Tensor, *more: Tensor) -> Decoded:
         borders = [more[0] * BORDER_GAIN] if self.reads_borders else []
@@ -123,15 +138,13 @@ class RegionalDecoder(Decoder):
         summaries += [(x * found).sum(dim=(1, 2)) / (area + 0.5), found.mean(dim=(1, 2)).sqrt()]
         presence = self.presence(torch.cat(summaries, dim=-1))[:, 0]
 
-        logits = resize(coarse[:, :1], guide.shape[-2:])
-        # Edges cost most and are learnt soonest, so training refines only part of a batch.
-        count = max(logits.shape[0] // 4, 1) if self.training else logits.shape[0]
+        count = max(int(len(coarse) * self.refined), 1) if self.training else coarse.shape[0]
         some = [None if maps is None else maps[:count] for maps in channels]
-        features = more[-1][:count] if self.outliner else None
-        refined = logits[:count] + self._edges(some, coarse[:count], guide[:count], features)
-        return Decoded(
-            (torch.cat([refined, logits[count:]]) if self.training else refined)[:, 0], presence
-        )
+        rest = (each[:count] for each in (guide, *more[self.reads_borders :]))
+        logits = self._edges(some, coarse[:count], *rest)
+        if self.training:
+            logits = torch.cat([logits, resize(coarse[count:, :1], logits.shape[-2:])])
+        return Decoded(logits[:, 0], presence)
 
     def _thinned(self, channels: Channels) -> Channels:
         if not (self.training and self.dropout):
@@ -142,9 +155,7 @@ class RegionalDecoder(Decoder):
             for x in channels
         ]
 
-    def _edges(
-        self, channels: Channels, coarse: Tensor, guide: Tensor, features: Tensor | None
-    ) -> Tensor:
+    def _edges(self, channels: Channels, coarse: Tensor, guide: Tensor, *more: Tensor) -> Tensor:
         grid = guide.shape[-2:]
         probability = torch.sigmoid(widen(coarse[:, :1].detach()))
         evidence = colour_evidence(probability, guide[:, :3])
@@ -152,5 +163,10 @@ class RegionalDecoder(Decoder):
         x = self.fine_inputs(inputs.contiguous(memory_format=torch.channels_last))
         x = x + self.fine_mixer(channels, grid) + resize(coarse[:, 1:], grid)
         if self.outliner:
-            x = x + self.outliner(x, coarse[:, :1].detach(), features)
-        return EDGE_GAIN * self.fine_head(self.fine(x).relu())
+            x = x + self.outliner(x, coarse[:, :1].detach(), more[0])
+        x = self.fine(x).relu()
+        logits = resize(coarse[:, :1], grid) + EDGE_GAIN * self.fine_head(x)
+        if not self.sharpener:
+            return logits
+        change = self.sharpener(x, widen(logits.detach()), channels, more[-1])
+        return resize(logits, change.shape[-2:]) + EDGE_GAIN * change

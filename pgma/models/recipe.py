@@ -24,11 +24,13 @@ class Recipe:
     - `stand_ins`: the support priors that replace the mask of an example that has a `box`, is
       bare but `named`, or is `bare` with no name either.
     - `max_zoom`: how far to zoom in when the examples' target is small or thin.
+    - `second_looks`: how many crops round its small finds an image may get.
     - `least_name_recall`: a name is ignored if its text prior covers less of the examples' masks.
     - `presence_bias`: added to the presence logit when a target has both a name and examples.
       The evidence is then strong enough to trade few misses for many false alarms.
     - `logit_bias`: added to the mask's logits when a target lacks a name or examples. The less
       sure a mask, the further below even odds its IoU is best. Training sees neither bias.
+    - `certainty`: the weights with which `pgma.predict.certainty` predicts a mask's IoU.
     - `training`: defaults for `pgma.train`.
     """
 
@@ -45,9 +47,11 @@ class Recipe:
         default_factory=lambda: {"box": "box", "named": "support_text", "bare": "common"}
     )
     max_zoom: int = 1
+    second_looks: int = 0
     least_name_recall: float = 0.0
     presence_bias: float = 0.0
     logit_bias: float = 0.0
+    certainty: Sequence[float] = (0, 1, 0, 0, 2, -1.5)
     training: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

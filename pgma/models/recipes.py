@@ -1,19 +1,13 @@
 """The named recipes."""
 
 from dataclasses import replace
+from typing import Any
 
 from pgma.models.paper_recipes import PAPER_RECIPES
 from pgma.models.recipe import Recipe, pairs_and_presets
 from pgma.tasks import PairLike
 
-_REGIONAL = {
-    "type": "regional",
-    "regions": "block12",
-    "guide": "pixels.local",
-    "borders": ["block6", "block9", "block12"],
-    "outlines": "block6",
-    "dropout": 0.08,
-}
+_DINOV2_LARGE = {"name": "vit_large_patch14_dinov2.lvd142m", "size": 448}
 _FINE_TUNING = {
     "steps": 300,
     "batch_size": 8,
@@ -55,8 +49,14 @@ def free() -> Recipe:
     )
 
 
-def shipped(name: str, visual_size: int, text_size: int, max_zoom: int) -> Recipe:
-    """DINOv2 affinities, a CLIP text prior and a small class-agnostic decoder."""
+def shipped(
+    name: str, visual: dict[str, Any], *, depth: int, text_size: int, pixels: int, max_zoom: int
+) -> Recipe:
+    """DINOv2 affinities, a CLIP text prior and a small class-agnostic decoder.
+
+    The `visual` backbone has `depth` blocks, and the mask has `pixels` cells a side.
+    """
+    early, middle, late, last = (f"block{depth * quarter // 4}" for quarter in range(1, 5))
     by_name: list[PairLike] = [
         "text",
         {"type": "text", "features": "text.global"},
@@ -73,9 +73,20 @@ def shipped(name: str, visual_size: int, text_size: int, max_zoom: int) -> Recip
         ("mask", "cross"),
         "ridge",
         ("ridge", "self"),
-        {"type": "ridge", "layers": ["block9"], "penalty": 2e-3},
-        {"type": "ridge", "layers": ["block6"], "penalty": 1e-3},
+        {"type": "ridge", "layers": [late], "penalty": 2e-3},
+        {"type": "ridge", "layers": [late], "penalty": 2e-3, "centred": True},
+        {"type": "ridge", "layers": [middle], "penalty": 1e-3},
+        {"type": "fine_ridge", "layers": [early]},
+        {"type": "fine_ridge", "layers": [middle, last], "penalty": 2e-3},
         {"type": "ridge", "layers": ["pixels.local"], "unit": False, "balance": 1.0},
+        {
+            "type": "ridge",
+            "layers": ["pixels.fine"],
+            "unit": False,
+            "balance": 1.0,
+            "centred": True,
+        },
+        "shots",
         "shared_words",
         "shared_meaning",
     ]
@@ -83,21 +94,36 @@ def shipped(name: str, visual_size: int, text_size: int, max_zoom: int) -> Recip
         free(),
         name=name,
         backbones={
-            "visual": {"type": "dinov2", "size": visual_size},
+            "visual": {"type": "dinov2", **visual},
             "text": {"type": "clip-vit", "size": text_size},
-            "pixels": "pixels",
+            "pixels": {"type": "pixels", "size": pixels},
         },
+        layers=[last],
         **pairs_and_presets(by_name, every=by_name + by_example),
-        decoder=_REGIONAL,
+        decoder={
+            "type": "regional",
+            "regions": last,
+            "borders": [middle, late, last],
+            "guide": "pixels.local",
+            "finest": "pixels.fine",
+            "fine_priors": ["fine_ridge"],
+            "outlines": middle,
+            "dropout": 0.08,
+            "refined": 0.5,
+            "width": 64,
+            "rounds": 4,
+            "fine_width": 24,
+        },
         max_zoom=max_zoom,
-        presence_bias=-1.0,
+        second_looks=0 if name == "fast" else 2,
         training=_FINE_TUNING,
     )
 
 
 RECIPES: dict[str, Recipe] = {
-    "base": shipped("base", visual_size=448, text_size=320, max_zoom=8),
-    "fast": shipped("fast", visual_size=336, text_size=224, max_zoom=4),
+    "base": shipped("base", {"size": 448}, depth=12, text_size=320, pixels=256, max_zoom=8),
+    "fast": shipped("fast", {"size": 336}, depth=12, text_size=224, pixels=192, max_zoom=4),
+    "large": shipped("large", _DINOV2_LARGE, depth=24, text_size=320, pixels=256, max_zoom=8),
     "free": free(),
     **PAPER_RECIPES,
 }

@@ -13,18 +13,23 @@ from pgma.data.pictures import Box
 from pgma.data.regions import boxes_around, fill_boxes, shrink
 from pgma.models import Model
 from pgma.models.plan import Plan
+from pgma.predict.crops import box_of, small_places
 from pgma.predict.encoder import Encoder, Prompt, Shot
 from pgma.predict.targets import Example, Target
 from pgma.predict.zoom import TILES_AN_EXAMPLE, choose_zoom, example_tiles, most_zoom, tiles
 from pgma.priors import TextAgreementPrior
 from pgma.tasks import Inputs, Kind, Task
 
+# More examples than this show the target at enough sizes as they are.
+CROPPED_EXAMPLES = 3
+
 
 @dataclass(frozen=True)
 class Encoding:
     """A target ready for queries: the values of its plan's `prompt_nodes`, for a batch of one.
 
-    `whole` is for whole images, and `close` for tiles at `zoom`.
+    `whole` is for whole images, and `close` for tiles at `zoom`. At a zoom of 1 it is for a second
+    look, and is empty if `whole` serves for that too.
     """
 
     plan: Plan
@@ -100,6 +105,17 @@ def _name_misleads(encoder: Encoder, prompt: Prompt, has: Inputs) -> bool:
     return float(maps[0, TextAgreementPrior.RECALL]) < least
 
 
+def _cropped(shown: Sequence[tuple[Example, Shot]]) -> list[Shot]:
+    """Examples as a second look would crop them, if they are few and their targets small."""
+    places = [small_places((shot.marks > 0).numpy()) for _, shot in shown[: CROPPED_EXAMPLES + 1]]
+    if len(shown) > CROPPED_EXAMPLES or not all(places):
+        return []
+    return [
+        _shots(example, shot.kind, [box_of(own[0], example.picture.size)])[0]
+        for (example, shot), own in zip(shown, places, strict=True)
+    ]
+
+
 def encode_target(
     encoder: Encoder, target: Target, task: Task, name: str, zoom: int | None
 ) -> Encoding:
@@ -114,12 +130,18 @@ def encode_target(
     ignored = bool(unnamed) and unnamed is not plan and _name_misleads(encoder, prompt, has)
     plan = unnamed if unnamed and ignored else plan
     shown = list(zip(target.examples, prompt.shots, strict=False))
+    looks_again = zoom is None and model.recipe.second_looks
     if zoom is None:
         marked = (marks_of(e, s.kind) for e, s in shown if s.kind != Kind.BARE and not e.negative)
         zoom = choose_zoom(marked, model.recipe.max_zoom)
     whole = encode(prompt)
-    if zoom == 1 or not shown:
-        return Encoding(plan, whole, zoom, whole if zoom > 1 else [], ignored)
+    if zoom == 1:
+        crops = _cropped(shown) if looks_again else []
+        return Encoding(
+            plan, whole, 1, encode(Prompt(prompt.text, crops)) if crops else [], ignored
+        )
+    if not shown:
+        return Encoding(plan, whole, zoom, whole, ignored)
 
     shots = []
     for example, shot in shown:

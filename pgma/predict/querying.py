@@ -1,7 +1,7 @@
-"""Running encoded targets on pictures: whole, and then tile by tile."""
+"""Running encoded targets on pictures: whole, and then on tiles or crops."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from pgma.data.pictures import Box, Picture
 from pgma.decoders import Decoded
 from pgma.hardware import Batcher
 from pgma.models.plan import Plan, query_side
+from pgma.predict.crops import blend, box_of, small_places, worth_cropping
 from pgma.predict.encoder import Encoder
 from pgma.predict.prompting import Encoding, predicting
 from pgma.predict.zoom import Mosaic, gated, most_zoom, tiles
@@ -62,4 +63,24 @@ def look_closer(
                     presences[index] = max(presences[index], float(presence))
         for index, mosaic in zip(members, mosaics, strict=True):
             logits[index] = mosaic.merged(logits[index], own)
+    picture.release()
+
+
+def look_again(
+    encoder: Encoder,
+    picture: Picture,
+    encodings: Sequence[Encoding],
+    logits: list[Tensor],
+    but: Collection[int],
+) -> None:
+    """Update the logits of targets that do not zoom, from crops round finds that are small."""
+    room = encoder.model.recipe.second_looks * worth_cropping(picture.size)
+    for index, encoding in enumerate(encodings):
+        if not room or encoding.zoom > 1 or index in but or logits[index].max() <= 0:
+            continue
+        for place in small_places((logits[index] > 0).numpy())[:room]:
+            box, prompt = box_of(place, picture.size), encoding.close or encoding.whole
+            (close,) = run_prompts(encoder, [picture.crop(box)], [(encoding.plan, prompt)])
+            logits[index] = blend(logits[index], close.logits[0], box, picture.size)
+            room -= 1
     picture.release()

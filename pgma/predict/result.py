@@ -17,8 +17,10 @@ from pgma.data.pictures import Picture
 from pgma.errors import PgmaError, unknown_name
 from pgma.files import atomic_path
 from pgma.maps import resize
+from pgma.models import Recipe
 from pgma.objects import Objects
 from pgma.objects.measuring import Row, in_units, measure
+from pgma.predict.certainty import expected_iou
 
 
 class Result:
@@ -35,11 +37,12 @@ class Result:
         names: Sequence[str],
         logits: Sequence[Tensor],
         scores: Sequence[float],
+        certainty_weights: Sequence[float] = Recipe.certainty,
     ) -> None:
         self.picture = picture
         self.names = tuple(names)
         self.scores: NDArray[np.float32] = np.array(scores, np.float32)
-        self._logits = list(logits)
+        self._logits, self._certainty_weights = list(logits), certainty_weights
         self.objects: Ids | None = None
         self.object_scores: list[float] = []
 
@@ -109,12 +112,9 @@ class Result:
 
     @property
     def certainty(self) -> float:
-        """In [0, 1], and low where a target's presence or its outline is in doubt."""
-        each = []
-        for logits, score in zip(self._logits, self.scores, strict=True):
-            firmness = (logits > 1).sum() / (logits > -1).sum() if logits.max() > 0 else 1
-            each.append(abs(2 * score - 1) * float(firmness))
-        return float(min(each))
+        """The IoU to expect of the least sure target's mask, in [0, 1]."""
+        targets = zip(self._logits, self.scores.tolist(), strict=True)
+        return min(expected_iou(*each, self._certainty_weights) for each in targets)
 
     def _index(self, target: int | str) -> int:
         if not isinstance(target, str):

@@ -24,7 +24,7 @@ from pgma.predict.encoder import Encoder
 from pgma.predict.fit_choice import Fit, fit_prompt
 from pgma.predict.fitted import Fitted
 from pgma.predict.prompting import Encoding, encode_target, predicting
-from pgma.predict.querying import look_closer, run_prompts
+from pgma.predict.querying import look_again, look_closer, run_prompts
 from pgma.predict.reading import Source, read_ahead
 from pgma.predict.result import Result
 from pgma.predict.saving import pack_targets, stored_encodings, unpack_targets
@@ -180,10 +180,14 @@ class Segmenter:
                 _not_empty(whole.logits if each.zoom == 1 or own.max() <= 0 else own)
                 for each, own, whole in zip(self.encodings, logits, found, strict=True)
             ]
+        if self.zoom is None:
+            fitted = self.fitted.plan.places if self.fitted else ()
+            look_again(encoder, picture, self.encodings, logits, but=fitted)
         if self.fitted:
             logits = self.fitted.refine(encoder, picture, logits)
-            logits = list(map(_not_empty, logits)) if self.assume_present else logits
-        result = Result(picture, self.names, logits, torch.tensor(presences).sigmoid().tolist())
+        logits = list(map(_not_empty, logits)) if self.assume_present else logits
+        scores = torch.tensor(presences).sigmoid().tolist()
+        result = Result(picture, self.names, logits, scores, self.model.recipe.certainty)
         return split_result(result, self.splitters, self.assume_present) if self.objects else result
 
     def fingerprint(self) -> str:

@@ -18,7 +18,8 @@ class RidgePrior(Prior):
 
     It picks out whichever features tell the target from its surroundings, so it holds up far
     from everyday photos. `balance` is how far a small target is weighted up: 1 gives it as much
-    weight as the background. With `unit=False`, features keep their length.
+    weight as the background. With `unit=False`, features keep their length. With `centred`, each
+    image's mean feature is taken off first, and with it much of its light and style.
     """
 
     def __init__(
@@ -28,9 +29,10 @@ class RidgePrior(Prior):
         penalty: float = 4e-3,
         balance: float = 0.5,
         unit: bool = True,
+        centred: bool = False,
     ) -> None:
         super().__init__()
-        self.penalty, self.balance, self.unit = penalty, balance, unit
+        self.penalty, self.balance, self.unit, self.centred = penalty, balance, unit, centred
         support = Step(self.vectors, *map(Support, layers))
         self.needs = (
             Step(self.vectors, *map(Query, layers)),
@@ -40,11 +42,15 @@ class RidgePrior(Prior):
     def vectors(self, *features: Tensor) -> Tensor:
         """The layers, which share one grid, side by side: (..., h, w, C)."""
         each = [unit_vectors(one) if self.unit else one.movedim(-3, -1) for one in features]
-        return widen(torch.cat(each, dim=-1))
+        vectors = widen(torch.cat(each, dim=-1))
+        return vectors - vectors.mean(dim=(-3, -2), keepdim=True) if self.centred else vectors
 
     def fit(self, vectors: Tensor, mask: Tensor, known: Tensor) -> Tensor:
         """The weights, then the intercept: (B, C + 1)."""
-        x = rearrange(vectors, "b k h w c -> b (k h w) c")
+        return self.solve(vectors, *self.balanced(mask, known))[..., 0]
+
+    def balanced(self, mask: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+        """Each cell's label and weight once a small target is weighted up: both (B, N, 1)."""
         y, known = (rearrange(z, "b k h w -> b (k h w) 1") for z in (mask, known.maximum(mask)))
         # The floor leaves something to fit where nothing is known.
         known = known.clamp(min=1e-6)
@@ -52,14 +58,18 @@ class RidgePrior(Prior):
         share = share.clamp(1e-4, 1 - 1e-4)
         marked = y * share**-self.balance
         weight = marked + (known - y) * (1 - share) ** -self.balance
-        y = marked / weight
-        weight = weight / weight.sum(dim=1, keepdim=True)
-        x_mean, y_mean = ((each * weight).sum(dim=1, keepdim=True) for each in (x, y))
-        x, y = (x - x_mean) * weight.sqrt(), (y - y_mean) * weight.sqrt()
+        return marked / weight, weight
+
+    def solve(self, vectors: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+        """For (B, N, T) labels, the weights and then the intercept: (B, C + 1, T)."""
+        x = rearrange(vectors, "b k h w c -> b (k h w) c")
+        weight = weight / weight.sum(dim=1, keepdim=True).clamp(min=1e-12)
         with torch.autocast(x.device.type, enabled=False):
+            x_mean, y_mean = ((each * weight).sum(dim=1, keepdim=True) for each in (x, y))
+            x, y = (x - x_mean) * weight.sqrt(), (y - y_mean) * weight.sqrt()
             gram = x.mT @ x + self.penalty * torch.eye(x.shape[-1], device=x.device)
             slope = torch.cholesky_solve(x.mT @ y, torch.linalg.cholesky_ex(gram).L)
-            return torch.cat([slope, y_mean - x_mean @ slope], dim=1)[..., 0]
+            return torch.cat([slope, y_mean - x_mean @ slope], dim=1)
 
     def forward(self, vectors: Tensor, fitted: Tensor) -> Tensor:
         with torch.autocast(vectors.device.type, enabled=False):
