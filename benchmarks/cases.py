@@ -20,7 +20,7 @@ from pgma.hardware import batch_size
 from pgma.predict.encoder import from_bytes
 from pgma.storage.loading import READY
 
-EPISODES_A_STEP = 6
+EPISODES_A_STEP, BATCHES = 6, (64, 128)
 
 
 class Cases:
@@ -60,6 +60,7 @@ class Cases:
             "20-targets": partial(self.query, targets=20),
             "24-megapixels": self.large_photo,
             "map": self.mapped,
+            "batch": self.batched,
             "evaluation": self.evaluation,
             "onnx": self.exported,
             "training": self.training,
@@ -107,6 +108,26 @@ class Cases:
         arrays = list(itertools.islice(self.stream, max(self.count // 4 // batch, 2) * batch))
         list(segmenter.map(arrays[:batch]))
         return _once(lambda: sum(each.labels.any() for each in segmenter.map(arrays)), len(arrays))
+
+    def batched(self) -> Cost | None:
+        """Queries that are on a GPU already, from bytes to logits, at the best batch size."""
+        if (model := self.model).device.type != "cuda":
+            return None
+        (encoding,) = self.prompt().encodings
+        plan, side = encoding.plan, model.backbones["visual"].size
+
+        def work(pixels: torch.Tensor) -> None:
+            with torch.no_grad(), model.autocast():
+                features = model.backbones(from_bytes(pixels), plan.query_layers)
+                values = model.query_inputs([plan], features)
+                for node, value in zip(plan.prompt_nodes, encoding.whole, strict=True):
+                    values[node] = value.expand(len(pixels), *value.shape[1:])
+                model.run(plan, values)
+            torch.cuda.synchronize()
+
+        shown = itertools.islice(self.stream, max(BATCHES))
+        pixels = torch.stack([Picture(each).pixels(side) for each in shown]).to(model.device)
+        return measure(lambda: min(seconds(partial(work, pixels[:n]), 5) / n for n in BATCHES))
 
     @cached_property
     def folder(self) -> Path:
@@ -156,7 +177,7 @@ class Cases:
         return measure(lambda: seconds(work, self.repeats))
 
     def training(self) -> Cost | None:
-        """Fresh 1-shot episodes with every channel, reading included."""
+        """Fresh 1-shot episodes with every channel, reading included. On a GPU, one of a batch."""
         if not self.model.learns:
             return None
         marks = []
@@ -166,14 +187,15 @@ class Cases:
                 marks.append(time.perf_counter())
 
         on_gpu = self.model.device.type == "cuda"
-        options = {"steps": 60 if on_gpu else 3, "workers": 8 if on_gpu else 0, "hooks": [Clock()]}
-        options |= {"batch_size": EPISODES_A_STEP, "tasks": {"fss": 1}, "shots": 1, "pool": None}
+        batch, unit = (min(BATCHES),) * 2 if on_gpu else (EPISODES_A_STEP, 1)
+        options = {"steps": 50 if on_gpu else 3, "workers": 8 if on_gpu else 0, "hooks": [Clock()]}
+        options |= {"batch_size": batch, "tasks": {"fss": 1}, "shots": 1, "pool": None}
         options |= {"hold_out": 0, "validations": 1, "progress": False}
         labels = read_labelled(self.folder, names={255: "cat"})
 
         def work() -> float:
             pgma.train(self.model, labels, self.scratch / "run", **options)
-            return float(np.quantile(np.diff(marks), 0.5, method="lower"))
+            return float(np.quantile(np.diff(marks), 0.5, method="lower")) / unit
 
         return measure(work)
 

@@ -16,6 +16,7 @@ from statistics import mean
 from typing import Any
 
 import numpy as np
+from marking import scribbled
 from scipy.stats import spearmanr
 
 import pgma
@@ -49,12 +50,18 @@ def score(segmenter: pgma.Segmenter, queries: Sequence[Sample], name: str) -> tu
 
 
 def score_class(
-    model: pgma.Model, samples: Sequence[Sample], name: str, shots: int, **options: Any
+    model: pgma.Model,
+    samples: Sequence[Sample],
+    name: str,
+    shots: int,
+    strokes: bool,
+    **options: Any,
 ) -> dict[str, float]:
     """The mean over a class's runs of its `score`, and of the core-seconds that prompting took."""
     scores, seconds = [], []
     for places in RUNS[shots]:
         examples = [pgma.Example.of_sample(samples[place], name) for place in places]
+        examples = list(map(scribbled, examples)) if strokes else examples
         began = time.process_time()
         segmenter = model.prompt(pgma.Target(examples=examples), **options)
         seconds.append(time.process_time() - began)
@@ -86,10 +93,12 @@ def main() -> None:
     parser.add_argument("--shots", nargs="+", type=int, choices=list(RUNS), default=list(RUNS))
     parser.add_argument("--fit", action=argparse.BooleanOptionalAction)
     parser.add_argument("--may-be-absent", action="store_true", help="do not promise the target")
+    parser.add_argument("--strokes", action="store_true", help="in place of the examples' masks")
+    parser.add_argument("--task")
     parser.add_argument("--cache", type=Path, help="a folder that keeps features between runs")
     args = parser.parse_args()
 
-    options = {"assume_present": not args.may_be_absent}
+    options = {"assume_present": not args.may_be_absent, "strokes": args.strokes, "task": args.task}
     options |= {} if args.fit is None else {"fit": args.fit}
     settings = {"model": args.model, **options}
     report = {"settings": settings, "sets": {}}

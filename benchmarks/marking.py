@@ -1,6 +1,11 @@
-"""The click or the strokes that a hasty user would give in place of an example's whole mask."""
+"""The click or the strokes that a hasty user would give in place of an example's whole mask.
 
+As a script, it scores one click against the whole mask on PASCAL-5i, with no name.
+"""
+
+import argparse
 import math
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +13,9 @@ from scipy import ndimage
 from skimage.morphology import skeletonize
 
 import pgma
+from pgma.data import pascal5i
+from pgma.data.episodes import Episode, scoring_episodes
+from pgma.engine.report import Outcome, Report
 
 COVER = 0.02
 # As shares of an image's side.
@@ -45,3 +53,34 @@ def _strokes(region: NDArray[np.bool_], area: float, rng: np.random.Generator) -
         strokes[*left[stretch].T] = True
         left = np.delete(left, stretch, axis=0)
     return strokes
+
+
+def score(
+    model: pgma.Model, episodes: Iterable[Episode], mark: Callable[[pgma.Example], pgma.Example]
+) -> list[Outcome]:
+    outcomes, cache = [], pgma.FeatureCache(gigabytes=1)
+    for each in episodes:
+        examples = [mark(pgma.Example.of_sample(x, each.name)) for x in each.supports]
+        target = pgma.Target(examples=examples)
+        result = model.prompt(target, assume_present=True, fit=False, cache=cache)(each.query.image)
+        truth = each.query.mask_on(result.picture, each.name)
+        outcomes.append(Outcome.measure(each.name, str(each.query.image), (), result.mask(), truth))
+    return outcomes
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("voc")
+    parser.add_argument("--split", default="val")
+    parser.add_argument("--model", default="base")
+    given = parser.parse_args()
+    model, episodes = (
+        pgma.load(given.model),
+        scoring_episodes(pascal5i(given.voc, given.split), 1, 0),
+    )
+    for title, mark in (("The whole mask", lambda example: example), ("One click", clicked)):
+        print(f"{title}: {Report(score(model, episodes, mark), {}, {}).miou:.1f} mIoU")
+
+
+if __name__ == "__main__":
+    main()

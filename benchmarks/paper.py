@@ -82,7 +82,7 @@ class Experiments:
         sets, _ = splits.hold_out(sets, 1 - run.images, 0, ())
         settings = {"mix": mix, **run.settings}
         if self.given.short:
-            settings |= {**SHORT, **run.short, "steps": math.ceil(self.given.short * run.length)}
+            settings |= {**SHORT, **run.short, "steps": math.ceil(self.given.short * run.steps)}
         return sets, settings
 
     def score(self, table: str, title: str, fold: str) -> float | None:
@@ -127,7 +127,9 @@ def arguments() -> argparse.ArgumentParser:
     parser.add_argument("--episodes", type=int)
     parser.add_argument("--coco", type=Path, help="train on this COCO's images too")
     parser.add_argument("--fields", type=Path, help="and on each set of labels in this folder")
-    parser.add_argument("--short", type=int, metavar="STEPS", help="not the paper's schedule")
+    parser.add_argument(
+        "--short", type=float, nargs="?", const=1, metavar="SHARE", help="of a short run's steps"
+    )
     parser.add_argument("--workers", type=int, default=0)
     parser.add_argument("--cache", type=Path, help="keep the scored images' features here")
     return parser

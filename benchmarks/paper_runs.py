@@ -25,22 +25,22 @@ SHORT = {
 class Run:
     """A recipe with its `changes`, and how its training differs from the usual.
 
-    `short` replaces some of `SHORT`. `length` and `images` are shares of a short run's steps and
-    of the images. `mix` weighs the data. A run with a `start` fine-tunes the run of that name.
+    A short run takes `steps`, and `short` replaces some of `SHORT`. `images` is the share of the
+    images that it gets. `mix` weighs the data. A run with a `start` fine-tunes that run.
     """
 
     recipe: str = "pgma-rn50"
     changes: Mapping[str, Any] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
     short: Mapping[str, Any] = field(default_factory=dict)
-    length: float = 1.0
+    steps: int = 6000
     images: float = 1.0
     mix: Mapping[str, float] = field(default_factory=lambda: PHOTOS)
     start: str | None = None
 
 
 def _brief(**fields: Any) -> Run:
-    return Run(length=0.2, **fields)
+    return Run(steps=400, **fields)
 
 
 def _high_order(**options: bool) -> Run:
@@ -52,16 +52,17 @@ def _high_order(**options: bool) -> Run:
 _NAMES = {"tasks": {"zss": 1}}
 RUNS = {
     "pgma-rn50": Run(),
-    "pgma-vitb16": Run("pgma-vitb16", length=0.3),
-    "pgma-rn50-lite": _brief(recipe="pgma-rn50-lite"),
-    "protoformer-rn50": Run("protoformer-rn50", short={"batch_size": 6, "augment": True}),
-    "names": Run(settings=_NAMES, short={"learning_rate": 1e-3}, length=0.2, start="pgma-rn50"),
+    "pgma-vitb16": Run("pgma-vitb16", steps=1000),
+    "pgma-rn50-lite": Run("pgma-rn50-lite", steps=1000),
+    "protoformer-rn50": Run("protoformer-rn50", steps=1000, short={"batch_size": 6}),
+    "names": Run(settings=_NAMES, short={"learning_rate": 1e-3}, steps=300, start="pgma-rn50"),
     "text-prior": _brief(changes={"pairs": ["text"]}, settings=_NAMES),
-    "coco-only": Run(mix={"coco": 1}),
-    "briefest": Run(length=0.05),
+    "coco-only": _brief(mix={"coco": 1}),
+    "briefest": Run(steps=100),
     "brief": _brief(),
-    "tenth-of-images": _brief(images=0.1),
-    "third-of-images": _brief(images=0.33),
+    "all-images": Run(steps=1000),
+    "third-of-images": Run(steps=1000, images=0.33),
+    "tenth-of-images": Run(steps=1000, images=0.1),
     "as-written": _high_order(residual=False, by_query=False),
     "papers-roles": _high_order(by_query=False),
     "papers-augmentation": _brief(short={"augment": True}),
@@ -115,7 +116,9 @@ TABLES: dict[str, Table] = {
         },
     ),
     "table7": _runs("brief", "no-drop", "no-hierarchy", "no-dice", "no-cross-entropy"),
-    "gap": _runs("briefest", "brief", "pgma-rn50", "tenth-of-images", "third-of-images")
+    "gap": _runs(
+        "briefest", "brief", "all-images", "pgma-rn50", "third-of-images", "tenth-of-images"
+    )
     | {"text-prior": ("text-prior", {"task": "zss"})},
     "design": _runs("brief", "as-written", "papers-roles", "papers-augmentation", "with-fields"),
 }

@@ -64,6 +64,22 @@ def test_a_killed_run_resumes_to_the_same_weights(name, hues, tmp_path):
     assert (tmp_path / "cut" / "curves.png").exists()
 
 
+@ON_A_GPU
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("name", ["base", "pgma-rn50", "protoformer-rn50"])
+def test_a_killed_run_resumes_on_cuda(name, precision, hues, tmp_path):
+    options = QUICK | {"steps": 12} | ({"pool": 8} if name == "base" else {})
+
+    def train(hook):
+        model = tiny.brief(name).place("cuda", precision)
+        return pgma.train(model, hues, tmp_path, hooks=[hook], **options)
+
+    with pytest.raises(KeyboardInterrupt):
+        train(Kill(7))
+    halfway = pgma.load(tmp_path, "cpu")
+    assert not same_weights(halfway, train(Kill(0)).cpu())
+
+
 def test_the_seed_decides_the_first_weights_unless_the_user_has_set_them(hues, tmp_path):
     def start(name, seed, change=lambda model: model):
         torch.manual_seed(len(name))

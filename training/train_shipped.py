@@ -24,7 +24,7 @@ from pgma.files import atomic_path
 
 # A round draws this many views for each episode of a batch, and then takes some steps.
 VIEWS_A_BATCH, ROUNDS_KEPT = 6, 3
-RATE, WARM_UP, DECAY = 4e-3, 0.04, 0.7
+WARM_UP, DECAY = 0.04, 0.7
 CALIBRATION_ROUNDS, SAVE_EVERY = 12, 60
 
 
@@ -55,18 +55,31 @@ def train(
             replay.add(assembled.pop())
         if time.monotonic() > saved + SAVE_EVERY:
             saved = save(index)
+        # The first round is mostly set-up.
+        began = time.monotonic() if index == first else began
         done = max(index / given.rounds, (time.monotonic() - began) / 60 / given.minutes)
         if done >= 1:
             break
-        if index % 10 == 0:
+        if index % 5 == 0:
             losses = ", ".join(f"{each:.3f}" for each in students[0].loss.tolist())
             print(f"Round {index}, {done:.0%} done: losses {losses}", flush=True)
-        rate = RATE * min(0.1 + done / WARM_UP, (1 - done) / DECAY, 1)
+        rate = given.rate * min(0.1 + done / WARM_UP, (1 - done) / DECAY, 1)
         for student in students:
             student.learn(replay, given.steps, rate)
     for student in students:
         student.wait()
     save(given.rounds)
+
+
+def inherit(model: pgma.Model, file: Path) -> None:
+    """Take each weight that fits. Layers' names differ between backbones, so they go in order."""
+    other = pgma.load(file, model.device)
+    pairs = zip(model.decoder.parameters(), other.decoder.parameters(), strict=True)
+    for own, earlier in pairs:
+        if own.shape == earlier.shape:
+            own.data.copy_(earlier)
+        else:
+            own.data.zero_()
 
 
 def record(
@@ -95,6 +108,8 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=float("inf"), help="end sooner if need be")
     parser.add_argument("--steps", type=int, default=40, help="a round")
     parser.add_argument("--batch", type=int, default=64)
+    parser.add_argument("--start", help="a model in --work, whose weights to begin with")
+    parser.add_argument("--rate", type=float, default=4e-3)
     parser.add_argument("--no-graphs", action="store_true", help="do without CUDA graphs")
     given = parser.parse_args()
 
@@ -107,8 +122,10 @@ def main() -> None:
     for fold in [None, *given.folds]:
         barred = set() if fold is None else left_out(sources, fold)
         allowed = [each not in barred for each in groups.concepts]
-        tag = given.model if fold is None else f"{given.model}-fold{fold}"
-        students[tag] = Student(copy.deepcopy(model), allowed, given.batch, graphs)
+        own, suffix = copy.deepcopy(model), "" if fold is None else f"-fold{fold}"
+        if given.start:
+            inherit(own, given.work / f"{given.start}{suffix}.safetensors")
+        students[given.model + suffix] = Student(own, allowed, given.batch, graphs)
     train(groups, list(students.values()), given.work / f"{'+'.join(students)}.pt", given)
     folds = list(students.values())[1:]
     outcomes = try_out(groups, folds, CALIBRATION_ROUNDS, VIEWS_A_BATCH * given.batch)

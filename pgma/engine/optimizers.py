@@ -51,18 +51,20 @@ class MuonAdamW(torch.optim.AdamW):
         grads = torch.stack([each.grad for each in weights])
         if (scale := getattr(self, "grad_scale", None)) is not None:
             grads /= scale
-        states = [self.state[each] for each in weights]
-        zero = torch.zeros_like(grads[0])
-        momenta = torch.stack([each.get("momentum", zero) for each in states]).lerp_(grads, 0.07)
+        for each in weights:
+            if "momentum" not in self.state[each]:
+                self.state[each]["momentum"] = torch.zeros_like(each)
+        kept = [self.state[each]["momentum"] for each in weights]
+        momenta = torch.stack(kept).lerp_(grads, 0.07)
         updates = _orthogonalise(grads.lerp(momenta, 0.93).flatten(2))
         # Scaled to the size of an Adam step, so that one rate serves both.
-        size = 0.2 * max(updates.shape[1:]) ** 0.5
-        moved = torch.stack(weights) * (1 - rate * decay) - updates.reshape_as(grads) * (
-            rate * size
-        )
-        for weight, state, momentum, new in zip(weights, states, momenta, moved, strict=True):
-            weight.copy_(new)
-            state["momentum"], weight.grad = momentum, None
+        size = rate * 0.2 * max(updates.shape[1:]) ** 0.5
+        moved = torch.stack(weights) * (1 - rate * decay) - updates.reshape_as(grads) * size
+        # In place, since a CUDA graph reads the same memory at every step.
+        for old, new in zip([*weights, *kept], [*moved, *momenta], strict=True):
+            old.copy_(new)
+        for each in weights:
+            each.grad = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # AdamW's own would look for a step count in the matrices' state too.

@@ -77,7 +77,7 @@ def shipped(
         {"type": "ridge", "layers": [late], "penalty": 2e-3, "centred": True},
         {"type": "ridge", "layers": [middle], "penalty": 1e-3},
         {"type": "fine_ridge", "layers": [early]},
-        {"type": "fine_ridge", "layers": [middle, last], "penalty": 2e-3},
+        {"type": "fine_ridge", "layers": [late], "penalty": 2e-3},
         {"type": "ridge", "layers": ["pixels.local"], "unit": False, "balance": 1.0},
         {
             "type": "ridge",

@@ -16,7 +16,7 @@ LOSS_WEIGHTS, ON_BORDER = (1.0, 2.0, 1.5), 2.0
 
 
 def _loss(logits: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
-    weights = weights * torch.tensor(LOSS_WEIGHTS)[:, None, None]
+    weights = weights * weights.new_tensor(LOSS_WEIGHTS)[:, None, None]
     weights[:, 2] *= 1 + ON_BORDER * truth[:, 2]
     entropy = F.binary_cross_entropy_with_logits(logits, truth, weights, reduction="none")
     # A crop with little on it would otherwise count for little.
@@ -30,14 +30,15 @@ def teach(
     steps: int,
     track: Track,
 ) -> None:
-    """Take steps on the CPU, on batches of `draw_crop`'s crops."""
+    """Take steps on batches of `draw_crop`'s crops."""
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min((step + 1) / WARM_UP, (steps - step) * 1.5, steps) / steps
     )
-    brief = multiplies_in_bf16(torch.device("cpu"))
+    device = next(net.parameters()).device
+    brief = multiplies_in_bf16(device)
     for _ in track(range(steps)):
-        inputs, truth, weights = draw_batch().split([4, 3, 3], dim=1)
-        with torch.autocast("cpu", enabled=brief, cache_enabled=False):
+        inputs, truth, weights = draw_batch().to(device).split([4, 3, 3], dim=1)
+        with torch.autocast(device.type, torch.bfloat16, brief, cache_enabled=False):
             logits = net(inputs)
         _loss(logits, truth, weights).backward()
         torch.nn.utils.clip_grad_norm_(net.parameters(), 1.0)

@@ -90,7 +90,9 @@ class WatershedSplitter(Splitter):
         window = np.s_[max(y0 - margin, 0) : y1 + margin, max(x0 - margin, 0) : x1 + margin]
         image, rough = np.asarray(picture.image)[window], probability[window]
         # A packed mask is far thicker than its objects, which a first look from afar would miss.
-        known = float(self.learnt.get("diameter", DIAMETER * max(rough.size / FIRST_LOOK, 1) ** 0.5))
+        known = float(
+            self.learnt.get("diameter", DIAMETER * max(rough.size / FIRST_LOOK, 1) ** 0.5)
+        )
         scale = _scale_for(min(thickness, 2 * known))
         for _ in range(LOOKS):
             found = self._split_at(image, rough, scale)
@@ -120,7 +122,9 @@ class WatershedSplitter(Splitter):
     def _without_specks(self, found: Objects) -> Objects:
         typical = min(_typical(found.ids), float(self.learnt.get("diameter", math.inf)))
         areas = np.bincount(found.ids.ravel())
-        kept = (areas >= math.pi / 4 * (SPECK * typical) ** 2) & (found.scores[: len(areas)] >= LEAST_SCORE)
+        kept = (areas >= math.pi / 4 * (SPECK * typical) ** 2) & (
+            found.scores[: len(areas)] >= LEAST_SCORE
+        )
         return found._replace(ids=found.ids * kept[found.ids])
 
     def _maps(self, inputs: Tensor) -> NDArray[np.float32]:
