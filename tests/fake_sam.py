@@ -29,4 +29,4 @@ class FakeSam:
         part = label(np.abs(pixels - pixels[y, x]).max(axis=2) < 60)
         whole = label(np.ptp(pixels, axis=2) > 80)
         masks = np.array([each == each[y, x] for each in (part, part, whole)])
-        return Outlines(torch.tensor(masks)[None] * 2.0 - 1, torch.tensor([[0.9, 0.9, 0.8]]))
+        return Outlines(torch.tensor(masks)[None] * 2.0 - 1, torch.tensor([[0.9, 0.9, 0.88]]))

@@ -59,7 +59,7 @@ def test_cuda_agrees_with_the_cpu(name):
 def test_bf16_gives_the_shipped_decoder_the_gradients_of_fp32():
     model = tiny.model("base")
     channels = [torch.rand(4, each.width, 32, 32) for each in model.channels]
-    extras = [torch.rand(4, width, 32, 32) for width in (59, 6, 6, 24)]
+    extras = [torch.rand(4, width, 32, 32) for width in (59, 6, 6, 24, 6)]
     # A new head is zero, and would hide the edge stage's gradients.
     torch.nn.init.normal_(model.decoder.fine_head.weight, std=0.1)
 

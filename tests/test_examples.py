@@ -90,8 +90,10 @@ def test_no_prior_reads_an_unknown_region():
         both = zip(model.channels, channels(mask, 0.0), channels(mask, torch.rand(1)), strict=True)
         return {str(x.pair) for x, a, b in both if not torch.allclose(a, b, atol=1e-3)}
 
-    # These two first smooth an example's features along its own affinity.
-    assert differing(voided) <= {"shared_words", "shared_meaning"} < differing(voided == 1)
+    # These first smooth an example's features, or take off their mean, whatever its mask says.
+    exempt = {str(x) for x in model.task if "shared_" in str(x) or "centred" in str(x)}
+    assert differing(voided) <= exempt
+    assert len(differing(voided == 1) - exempt) > 3
 
 
 @pytest.mark.parametrize("fit", [False, True])

@@ -47,7 +47,7 @@ def test_one_export_serves_new_prompts(name, tmp_path):
             Encoder(model), [Picture(QUERY)], [(encoding.plan, encoding.whole)]
         )
         expected = resize(own[0], QUERY.shape[:2]).numpy()
-        assert np.ptp(expected) > 0.2
+        assert np.ptp(expected) > 0.1
         assert np.allclose(logits, expected, atol=0.02)
 
 

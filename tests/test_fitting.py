@@ -233,6 +233,7 @@ def test_evaluation_fits_as_it_is_told(finder, hues, eager):
 def test_the_benchmark_resumes(finder_file, tmp_path, monkeypatch, capsys):
     folder, out = tiny.labelled_folder(tmp_path / "hues", classes=2, images=12), tmp_path / "out"
     script = str(Path(__file__).parents[1] / "benchmarks" / "domains.py")
+    monkeypatch.syspath_prepend(Path(script).parent)
 
     def run(*more):
         arguments = [folder, "--out", out, "--model", finder_file, *more]

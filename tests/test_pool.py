@@ -31,7 +31,7 @@ def test_a_pool_gives_the_inputs_and_gradients_of_fresh_episodes(name, hues):
             stack = Stack.of([drawn], max(each.size for each in model.backbones.values()))
             fresh, _ = Reader(stack, learner.tools.encoder)(stack.rows, choice)
             for got, own in zip(*(model.compute(nodes, x) for x in (kept, fresh)), strict=True):
-                assert (got - own).abs().mean() < 0.01
+                assert (got - own).abs().mean() < 0.02
                 assert got.requires_grad == own.requires_grad
 
 

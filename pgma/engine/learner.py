@@ -141,10 +141,11 @@ class Learner(BaseModel):
             outputs.append({"name": each.name, "mask": mask, "target": each.target})
         return outputs
 
-    def assemble(self, batch: Stack | Sequence[Any]) -> list[_Assembled]:
+    def assemble(self, batch: Any) -> list[_Assembled]:
         """Draw each episode's task, and run those that share a plan together."""
         drop, pool = self.tools.drop, self.tools.pool
         rng = random.Random(random.getrandbits(64))
+        episodes: Sequence[Any]
         episodes, read = (batch, pool.values) if pool else self._readable(batch)
         groups, choices, step = defaultdict(list), cache(drop.choices), rng.random()
         for each in episodes:
@@ -166,9 +167,8 @@ class Learner(BaseModel):
         backbones = self.model.backbones
         if not isinstance(batch, Stack):
             batch = Stack.of(batch, max(backbones[role].size for role in backbones.read))
-        return batch.both_ways() if self.both_ways else batch.rows, Reader(
-            batch, self.tools.encoder
-        )
+        rows = batch.both_ways() if self.both_ways else batch.rows
+        return rows, Reader(batch, self.tools.encoder)
 
     def _finish(
         self, choice: Choice, values: Values, kept: Sequence[Sequence[bool]], truth: Tensor

@@ -59,7 +59,8 @@ class Stack:
             query, *support = range(len(views), len(views) + len(own))
             rows.append(Row(offer, each.text, query, tuple(support), present and masked == 1))
             views += own
-        return cls(rows, *map(torch.stack, zip(*views, strict=True)), episodes[0].augment)
+        images, labels = map(torch.stack, zip(*views, strict=True))
+        return cls(rows, images, labels, episodes[0].augment)
 
     def pin_memory(self) -> Self:
         return replace(self, pixels=self.pixels.pin_memory(), labels=self.labels.pin_memory())

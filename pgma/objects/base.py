@@ -39,6 +39,12 @@ class Objects(NamedTuple):
     ids: Ids
     scores: NDArray[Any]
 
+    @property
+    def sureness(self) -> float:
+        """The mean score over the objects' pixels."""
+        areas = np.bincount(self.ids.ravel())[1:]
+        return float(areas @ self.scores[1 : len(areas) + 1] / max(areas.sum(), 1))
+
 
 class Splitter(ABC):
     """Cuts one target into objects. It may redraw their outlines, and drop specks."""

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Mapping
 from functools import cache, cached_property
 from itertools import product
-from typing import Any
 
 import cv2
 import numpy as np
@@ -29,8 +28,9 @@ from pgma.storage.loading import shipped_file
 # Images are scaled so that objects are about this many pixels across, or within a factor of it.
 DIAMETER, NEAR_ENOUGH, MOST_SCALE = 32, 1.6, 2.0
 TILE, TILE_MARGIN = 512, 64
-WALL, REDRAW, REDRAW_IF_TAUGHT, SPECK = 0.5, 0.7, 0.7, 0.25
-LOOKS, FIRST_LOOK, MISFIT, LEAST_SCORE = 3, 2**20, 2, 0
+WALL, REDRAW, SPECK, MISFIT = 0.5, 0.7, 0.25, 2
+# A closer look than a mask's thickness suggests has at most so many pixels, and must be so sure.
+MOST_PIXELS, SURE = 2**21, 0.76
 CROP, BATCH, LEARNING_RATE, SEED = 96, 6, 4e-4, 0
 
 
@@ -89,19 +89,30 @@ class WatershedSplitter(Splitter):
         margin = int(thickness := _thickness(inside))
         window = np.s_[max(y0 - margin, 0) : y1 + margin, max(x0 - margin, 0) : x1 + margin]
         image, rough = np.asarray(picture.image)[window], probability[window]
-        # A packed mask is far thicker than its objects, which a first look from afar would miss.
-        known = float(
-            self.learnt.get("diameter", DIAMETER * max(rough.size / FIRST_LOOK, 1) ** 0.5)
-        )
-        scale = _scale_for(min(thickness, 2 * known))
-        for _ in range(LOOKS):
-            found = self._split_at(image, rough, scale)
-            used, scale = scale, _scale_for(_typical(found.ids) or thickness)
-            if abs(math.log(scale / used)) < math.log(NEAR_ENOUGH):
-                break
+        found = self._at_best_scale(image, rough, thickness)
         ids = np.zeros(inside.shape, np.int32)
         ids[window] = found.ids
         return self._without_specks(Objects(ids, found.scores))
+
+    def _at_best_scale(
+        self, image: NDArray[np.uint8], probability: NDArray[np.float32], thickness: float
+    ) -> Objects:
+        taught = "diameter" in self.learnt
+        used = _scale_for(min(1.2 * thickness, 2 * float(self.learnt.get("diameter", math.inf))))
+        found, scale = self._split_at(image, probability, used), used
+        # A packed mask is far thicker than its objects. But from too close, texture looks like them.
+        while not taught and (scale := 2 * scale) <= min(
+            (MOST_PIXELS / probability.size) ** 0.5, 1.5
+        ):
+            closer = self._split_at(image, probability, scale)
+            if closer.sureness > max(found.sureness, SURE):
+                found, used = closer, scale
+        scale = _scale_for(_typical(found.ids) or thickness)
+        if (taught or found.sureness > SURE) and abs(math.log(scale / used)) > math.log(
+            NEAR_ENOUGH
+        ):
+            return self._split_at(image, probability, scale)
+        return found
 
     def _split_at(
         self, image: NDArray[np.uint8], probability: NDArray[np.float32], scale: float
@@ -109,8 +120,7 @@ class WatershedSplitter(Splitter):
         size = probability.shape[::-1]
         working = [max(round(side * scale), 1) for side in size]
         maps = self._maps(network_input(resample(image, working), resample(probability, working)))
-        redraw = REDRAW_IF_TAUGHT if under("net/", self.learnt) else REDRAW
-        chance = redraw * resample(maps[0], size) + (1 - redraw) * probability
+        chance = REDRAW * resample(maps[0], size) + (1 - REDRAW) * probability
         coarser = working if scale < 1 else size
         own, depth, border = (resample(each, coarser) for each in (chance, *maps[1:]))
         ids = flood(own > 0.5, depth, border, WALL)
@@ -122,9 +132,7 @@ class WatershedSplitter(Splitter):
     def _without_specks(self, found: Objects) -> Objects:
         typical = min(_typical(found.ids), float(self.learnt.get("diameter", math.inf)))
         areas = np.bincount(found.ids.ravel())
-        kept = (areas >= math.pi / 4 * (SPECK * typical) ** 2) & (
-            found.scores[: len(areas)] >= LEAST_SCORE
-        )
+        kept = areas >= math.pi / 4 * (SPECK * typical) ** 2
         return found._replace(ids=found.ids * kept[found.ids])
 
     def _maps(self, inputs: Tensor) -> NDArray[np.float32]:

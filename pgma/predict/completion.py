@@ -84,7 +84,7 @@ def _doubting(example: Example, share: float) -> Example:
     """
     mask = np.asarray(example.mask)
     drawn = np.random.default_rng(0).random(mask.shape, np.float32) < share
-    return Example.of_arrays(example.picture, mask, example.known | drawn)
+    return Example.of_arrays(example.picture, mask, np.asarray(example.known) | drawn)
 
 
 def _fill(

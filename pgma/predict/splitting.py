@@ -17,7 +17,7 @@ from pgma.progress import progress_bar
 from pgma.registry import SPLITTERS, Spec
 from pgma.storage.archive import under
 
-DEFAULT_SPLITTER = "watershed"
+DEFAULT_SPLITTER = "auto"
 
 
 def _scenes(target: Target) -> Iterator[Scene]:

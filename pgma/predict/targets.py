@@ -119,7 +119,7 @@ class Example:
         return self._aligned(shown, labels), known, ids
 
     def _aligned(self, array: NDArray[Any], labels: LabelImage) -> NDArray[Any]:
-        wide = array if array.dtype == bool else array.astype(np.int32)
+        wide: NDArray[Any] = array if array.dtype == bool else array.astype(np.int32)
         return self.picture.align(wide, labels.name)
 
     def _keep(self, mask: Bits | None, known: Bits | None, ids: NDArray[Any] | None) -> None:

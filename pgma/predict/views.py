@@ -82,8 +82,8 @@ def example_views(
             cover, known = torch.zeros(2, len(examples), plan.side, plan.side)
             for target, mask in masks.items():
                 cover[target] = shrink(mask[y0:y1, x0:x1], plan.side)
-                own = marked[target]
-                known[target] = 1 if own is None else shrink(own[y0:y1, x0:x1], plan.side)
+                said = marked[target]
+                known[target] = 1 if said is None else shrink(said[y0:y1, x0:x1], plan.side)
             features = features[0].to("cpu", torch.bfloat16 if brief else torch.float32)
             yield View(features, image[0].cpu(), cover, known)
 

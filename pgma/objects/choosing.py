@@ -1,0 +1,58 @@
+"""The default splitter, which chooses among the others."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pgma.data.object_maps import regions
+from pgma.data.pictures import Picture
+from pgma.fitting.base import Track
+from pgma.objects.base import Objects, Scene, diameters
+from pgma.objects.regions import connected
+from pgma.objects.sam import MOST_POINTS, SamSplitter
+from pgma.objects.watershed import WatershedSplitter
+from pgma.registry import SPLITTERS
+
+# With this many objects an example, the watershed's network has enough to learn from.
+MANY = 6
+# Packed objects are as sure as this, if they are few and if they are many. Parts seldom are.
+SURE_IF_FEW, SURE_IF_MANY = 0.78, 0.71
+
+
+@SPLITTERS.register("auto")
+class ChoosingSplitter(WatershedSplitter):
+    """`watershed` for things that are small or packed, and `sam` for others.
+
+    Where the examples show a few objects, each a region of its own, it is `regions`.
+    """
+
+    def learn(self, scenes: Iterable[Scene], track: Track) -> Mapping[str, Tensor]:
+        if not (told := [each for each in scenes if each.ids.any()]):
+            return {}
+        if np.mean([each.ids.max() for each in told]) >= MANY:
+            return super().learn(told, track)
+        return {"apart": torch.tensor(True)} if all(map(_lie_apart, told)) else {}
+
+    def split(self, picture: Picture, probability: NDArray[np.float32]) -> Objects:
+        if "apart" in self.learnt:
+            return self._without_specks(connected(probability))
+        found = super().split(picture, probability)
+        if self.learnt or _is_packed(found, probability):
+            return found
+        sam = SamSplitter(device=self.device, dtype=self.dtype).split(picture, probability)
+        return sam if sam.ids.any() else self._without_specks(connected(probability))
+
+
+def _lie_apart(scene: Scene) -> bool:
+    """Whether no two objects touch."""
+    return bool(regions(scene.ids > 0).max() == regions(scene.ids).max())
+
+
+def _is_packed(found: Objects, probability: NDArray[np.float32]) -> bool:
+    many = len(diameters(found.ids)) >= MANY
+    if found.sureness > (SURE_IF_MANY if many else SURE_IF_FEW):
+        return True
+    return many and bool(regions(probability > 0.5).max() > MOST_POINTS)
