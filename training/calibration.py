@@ -1,4 +1,4 @@
-"""Choosing a model's biases and certainty, on the classes and fields that its folds left out."""
+"""Choosing a model's biases and certainty."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -59,7 +59,7 @@ class Outcomes(NamedTuple):
 
 @torch.no_grad()
 def try_out(groups: Groups, folds: Sequence[Student], rounds: int, views: int) -> Outcomes:
-    """Each fold's model on plain episodes of what it never learnt from."""
+    """Each model on plain episodes: of what it never learnt from, if there is any such."""
     model, rows = folds[0].model, []
     for seed in range(rounds):
         drawn = groups.draw(views, seed=10**6 + seed, plain=True)
@@ -75,7 +75,8 @@ def try_out(groups: Groups, folds: Sequence[Student], rounds: int, views: int) -
                 either = (found * valid + target).sum(dim=(2, 3)) - both
                 area = target.sum(dim=(1, 2, 3))
                 row = [concepts, *facts, area, presence, both, either, signs(logits, presence)]
-                rows.append([each[~fold.allowed[concepts]].cpu() for each in row])
+                new = ~fold.allowed[concepts] | fold.allowed[:-1].all()
+                rows.append([each[new].cpu() for each in row])
     return Outcomes(*map(torch.cat, zip(*rows, strict=True)))
 
 
@@ -95,7 +96,8 @@ def choose(outcomes: Outcomes, groups: Groups) -> dict[str, Any]:
             if (far.mean_iou() - far.mean_iou(step))[best] > MOST_LOSS and step and not full:
                 break
             shift = step
-            if (absent + step > 0).float().mean() <= FALSE_ALARMS[full]:
+            # Counted softly, since only a few episodes lie near the threshold.
+            if (3 * (absent + step)).sigmoid().mean() <= FALSE_ALARMS[full]:
                 break
         chosen["full" if full else "other"] = (BIASES[best].item(), round(shift, 1))
     return chosen

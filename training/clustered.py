@@ -49,7 +49,7 @@ def _snap(scores: Tensor, picture: Picture) -> Tensor:
 
 def cluster(data: LabelledSet) -> Iterator[tuple[Sample, str, NDArray[np.uint8], dict[str, int]]]:
     """For each image, label maps of its "backgrounds" and its "parts", with their classes."""
-    encoder = Encoder(pgma.build("base"))
+    encoder = Encoder(pgma.build("fast"))
     vectors, masks, device = {}, {}, encoder.model.device
     for sample in data.samples:
         features = encoder([sample.picture()], [LAYER])[LAYER]

@@ -16,8 +16,8 @@ from pgma.data.labelled import LabelledSet, Sample
 from pgma.tasks import Inputs, Kind
 
 PHOTOS = ("voc", "coco-train", "coco-val")
-SIZES = {True: [4, 4, 4, 6, 6, 11], False: [4, 6, 11, 11]}
-SHOTS = {True: {1: 12, 2: 2, 3: 2, 5: 3, 10: 3}, False: {1: 8, 2: 1, 3: 3, 5: 2, 10: 5}}
+SIZES = {True: [3, 3, 4, 6], False: [3, 4, 4, 11]}
+SHOTS = {True: {1: 12, 2: 2, 3: 2, 5: 3}, False: {1: 8, 2: 1, 3: 3, 5: 2, 10: 5}}
 EPISODES_A_VIEW = 3
 ABSENT, NEGATIVES, WRONG_NAMES, LOOK_ALIKES = 0.25, 0.08, 0.12, 4
 _MASK, _BOX, _BARE = (frozenset([kind]) for kind in Kind)

@@ -22,18 +22,18 @@ from pgma.data.labelled import LabelledSet, Sample
 
 # The share of episodes. The sets of `fields` get theirs evenly.
 MIX = {
-    "voc": 0.21,
-    "coco-train": 0.17,
-    "coco-val": 0.10,
-    "fields": 0.30,
-    "painted": 0.09,
-    "restaged": 0.025,
-    "loose": 0.02,
-    "layered": 0.025,
-    "backgrounds": 0.03,
-    "parts": 0.03,
+    "voc": 0.18,
+    "coco-train": 0.14,
+    "coco-val": 0.08,
+    "fields": 0.44,
+    "painted": 0.07,
+    "restaged": 0.015,
+    "loose": 0.015,
+    "layered": 0.02,
+    "backgrounds": 0.02,
+    "parts": 0.02,
 }
-FAMILIES = 240
+FAMILIES = 80
 GENERATED = ("painted", "restaged", "backgrounds", "parts", "loose", "layered")
 # An instance smaller than this share of its image is a few blurred cells, and teaches noise.
 LEAST_AREA = 0.002

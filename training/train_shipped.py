@@ -1,7 +1,7 @@
 """Retrain a shipped model: python training/train_shipped.py base DATA --work DIR
 
-DATA holds VOC2012/, coco/ and fields/. Beside the model, it trains one that leaves out each fold,
-on the same episodes. The same command again resumes.
+DATA holds VOC2012/, coco/ and fields/. With --folds it also trains a model that leaves out each of
+those, on the same episodes, and calibrates on what they never saw. The same command resumes.
 """
 
 import argparse
@@ -20,20 +20,21 @@ from student import Student
 
 import pgma
 from pgma.data import LabelledSet
+from pgma.decoders import ChannelMixer
 from pgma.files import atomic_path
 
 # A round draws this many views for each episode of a batch, and then takes some steps.
-VIEWS_A_BATCH, ROUNDS_KEPT = 6, 3
+VIEWS_A_BATCH, EPISODES_KEPT = 6, 3000
 WARM_UP, DECAY = 0.04, 0.7
-CALIBRATION_ROUNDS, SAVE_EVERY = 12, 60
+SAVE_EVERY = 60
 
 
 def train(
     groups: Groups, students: Sequence[Student], file: Path, given: argparse.Namespace
 ) -> None:
-    model, first, replay = students[0].model, 0, None
+    model, first, spent, replay = students[0].model, 0, 0.0, None
     if file.exists():
-        first, states = torch.load(file, model.device)
+        first, spent, states = torch.load(file, model.device)
         for student, (weights, moments, student.steps) in zip(students, states, strict=True):
             student.model.load_state_dict(weights)
             student.optimizer.load_state_dict(moments)
@@ -41,14 +42,16 @@ def train(
     def save(rounds: int) -> float:
         states = [(x.model.state_dict(), x.optimizer.state_dict(), x.steps) for x in students]
         with atomic_path(file) as scratch:
-            torch.save((rounds, states), scratch)
+            torch.save((rounds, time.monotonic() - began, states), scratch)
         return time.monotonic()
 
-    began = saved = time.monotonic()
+    # A run that goes on from another draws other episodes.
+    saved, seed = time.monotonic(), 10_000 * len(model.trained_on)
+    began = saved - spent
     for index in range(first, given.rounds):
-        views, episodes = groups.draw(VIEWS_A_BATCH * given.batch, seed=index)
+        views, episodes = groups.draw(VIEWS_A_BATCH * given.batch, seed + index)
         assembled = [rows for _, rows in assemble(model, groups.library, views, episodes)]
-        replay = replay or Replay(assembled, ROUNDS_KEPT * len(episodes))
+        replay = replay or Replay(assembled, max(EPISODES_KEPT, len(episodes)))
         for student in students:
             student.wait()
         while assembled:
@@ -56,7 +59,7 @@ def train(
         if time.monotonic() > saved + SAVE_EVERY:
             saved = save(index)
         # The first round is mostly set-up.
-        began = time.monotonic() if index == first else began
+        began = time.monotonic() - spent if index == first else began
         done = max(index / given.rounds, (time.monotonic() - began) / 60 / given.minutes)
         if done >= 1:
             break
@@ -71,15 +74,13 @@ def train(
     save(given.rounds)
 
 
-def inherit(model: pgma.Model, file: Path) -> None:
-    """Take each weight that fits. Layers' names differ between backbones, so they go in order."""
-    other = pgma.load(file, model.device)
-    pairs = zip(model.decoder.parameters(), other.decoder.parameters(), strict=True)
-    for own, earlier in pairs:
-        if own.shape == earlier.shape:
-            own.data.copy_(earlier)
-        else:
-            own.data.zero_()
+def inherit(model: pgma.Model, earlier: pgma.Model) -> None:
+    """Take another model's weights, of the same widths. A pair that it lacks starts at zero."""
+    for mixer in model.modules():
+        for weight in mixer.channel_weights.values() if isinstance(mixer, ChannelMixer) else ():
+            weight.data.zero_()
+    model.load_state_dict(earlier.state_dict(), strict=False)
+    model.trained_on = earlier.trained_on
 
 
 def record(
@@ -96,43 +97,56 @@ def record(
     }
 
 
-def main() -> None:
+def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=["base", "fast", "large"])
     parser.add_argument("data", type=Path)
-    parser.add_argument("--work", type=Path, required=True, help="for 6 GB of images, and models")
-    parser.add_argument(
-        "--folds", type=int, nargs="+", default=[0, 1, 2, 3], help="to calibrate on"
-    )
+    parser.add_argument("--work", type=Path, required=True, help="for 4 GB of images, and models")
+    parser.add_argument("--start", help="a model's file to go on from")
+    parser.add_argument("--without", nargs="+", default=[], help="sets of fields/ to leave out")
+    parser.add_argument("--folds", type=int, nargs="+", default=[], help="also train without these")
     parser.add_argument("--rounds", type=int, default=200)
     parser.add_argument("--minutes", type=float, default=float("inf"), help="end sooner if need be")
     parser.add_argument("--steps", type=int, default=40, help="a round")
-    parser.add_argument("--batch", type=int, default=64)
-    parser.add_argument("--start", help="a model in --work, whose weights to begin with")
+    parser.add_argument("--batch", type=int, default=8)
     parser.add_argument("--rate", type=float, default=4e-3)
+    parser.add_argument("--calibration", type=int, default=8, help="its rounds, or 0 for none")
     parser.add_argument("--no-graphs", action="store_true", help="do without CUDA graphs")
-    given = parser.parse_args()
+    return parser.parse_args()
 
+
+def main() -> None:
+    given = arguments()
     torch.manual_seed(0)
     torch.set_float32_matmul_precision("high")
     model = pgma.build(given.model)
     sources = read_sources(given.data, given.work)
-    groups = Groups(sources, weights_of(sources), Library(sources, given.work, model.device), model)
+    omitted = {f"fields/{name}" for name in given.without}
+    shares = {each: x for each, x in weights_of(sources).items() if each[0] not in omitted}
+    groups = Groups(sources, shares, Library(sources, given.work, model.device), model)
     graphs, students = model.device.type == "cuda" and not given.no_graphs, {}
     for fold in [None, *given.folds]:
         barred = set() if fold is None else left_out(sources, fold)
-        allowed = [each not in barred for each in groups.concepts]
         own, suffix = copy.deepcopy(model), "" if fold is None else f"-fold{fold}"
         if given.start:
-            inherit(own, given.work / f"{given.start}{suffix}.safetensors")
+            # A fold's model must never have seen its classes, so it needs a start of its own.
+            start = Path(given.start)
+            inherit(own, pgma.load(start.with_stem(start.stem + suffix)))
+        allowed = [each not in barred for each in groups.concepts]
         students[given.model + suffix] = Student(own, allowed, given.batch, graphs)
-    train(groups, list(students.values()), given.work / f"{'+'.join(students)}.pt", given)
-    folds = list(students.values())[1:]
-    outcomes = try_out(groups, folds, CALIBRATION_ROUNDS, VIEWS_A_BATCH * given.batch)
-    print(chosen := choose(outcomes, groups))
+    shipped, *folds = students.values()
+    train(groups, [shipped, *folds], given.work / f"{'+'.join(students)}.pt", given)
+
+    chosen = None
+    if given.calibration:
+        views = VIEWS_A_BATCH * given.batch
+        print(
+            chosen := choose(try_out(groups, folds or [shipped], given.calibration, views), groups)
+        )
     for tag, student in students.items():
-        calibrate(student.model, chosen)
-        student.model.trained_on = [record(student, groups, sources)]
+        if chosen:
+            calibrate(student.model, chosen)
+        student.model.trained_on = [*student.model.trained_on, record(student, groups, sources)]
         student.model.save(file := given.work / f"{tag}.safetensors")
         print(f"{file}: {student.steps} steps")
 
