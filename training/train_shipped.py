@@ -29,6 +29,10 @@ WARM_UP, DECAY = 0.04, 0.7
 SAVE_EVERY = 60
 
 
+def steps_behind(model: pgma.Model) -> int:
+    return sum(run["settings"].get("steps") or 0 for run in model.trained_on)
+
+
 def train(
     groups: Groups, students: Sequence[Student], file: Path, given: argparse.Namespace
 ) -> None:
@@ -46,7 +50,7 @@ def train(
         return time.monotonic()
 
     # A run that goes on from another draws other episodes.
-    saved, seed = time.monotonic(), 10_000 * len(model.trained_on)
+    saved, seed = time.monotonic(), steps_behind(model)
     began = saved - spent
     for index in range(first, given.rounds):
         views, episodes = groups.draw(VIEWS_A_BATCH * given.batch, seed + index)
@@ -86,14 +90,17 @@ def inherit(model: pgma.Model, earlier: pgma.Model) -> None:
 def record(
     student: Student, groups: Groups, sources: Mapping[str, LabelledSet]
 ) -> dict[str, object]:
-    """The model's entry in `trained_on`."""
+    """The model's one entry in `trained_on`, which takes in those of the model it began from."""
     concepts = [x for x, ok in zip(groups.concepts, student.allowed.tolist(), strict=False) if ok]
     used = [sources[key] for key in dict.fromkeys(key for key, _ in concepts)]
+    earlier = student.model.trained_on
+    named = {name for key, name in concepts if sources[key].text(name)}
+    data = [*(name for run in earlier for name in run["data"]), *(each.name for each in used)]
     return {
-        "data": [each.name for each in used],
+        "data": list(dict.fromkeys(data)),
         "images": len({sample.image for each in used for sample in each.samples}),
-        "classes": sorted({name for key, name in concepts if sources[key].text(name)}),
-        "settings": {"steps": student.steps},
+        "classes": sorted(named.union(*(run["classes"] for run in earlier))),
+        "settings": {"steps": steps_behind(student.model) + student.steps},
     }
 
 
@@ -146,7 +153,7 @@ def main() -> None:
     for tag, student in students.items():
         if chosen:
             calibrate(student.model, chosen)
-        student.model.trained_on = [*student.model.trained_on, record(student, groups, sources)]
+        student.model.trained_on = [record(student, groups, sources)]
         student.model.save(file := given.work / f"{tag}.safetensors")
         print(f"{file}: {student.steps} steps")
 

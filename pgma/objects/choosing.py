@@ -1,13 +1,13 @@
 """The default splitter, which chooses among the others."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pgma.data.object_maps import regions
+from pgma.data.object_maps import Ids, regions
 from pgma.data.pictures import Picture
 from pgma.fitting.base import Track
 from pgma.objects.base import Objects, Scene, diameters
@@ -16,8 +16,8 @@ from pgma.objects.sam import MOST_POINTS, SamSplitter
 from pgma.objects.watershed import WatershedSplitter
 from pgma.registry import SPLITTERS
 
-# With this many objects an example, the watershed's network has enough to learn from.
-MANY = 6
+# Examples are of packed things if they show many objects each, or several that are convex.
+MANY, SEVERAL, LEAST_SOLIDITY = 12, 4, 0.8
 # Packed objects are as sure as this, if they are few and if they are many. Parts seldom are.
 SURE_IF_FEW, SURE_IF_MANY = 0.78, 0.71
 
@@ -30,20 +30,30 @@ class ChoosingSplitter(WatershedSplitter):
     """
 
     def learn(self, scenes: Iterable[Scene], track: Track) -> Mapping[str, Tensor]:
-        if not (told := [each for each in scenes if each.ids.any()]):
-            return {}
-        if np.mean([each.ids.max() for each in told]) >= MANY:
-            return super().learn(told, track)
-        return {"apart": torch.tensor(True)} if all(map(_lie_apart, told)) else {}
+        shown = [each for each in scenes if (each.mask == 1).any()]
+        told = [each for each in shown if each.ids.any()]
+        if shown and _are_packed([x.ids for x in told] or [regions(x.mask == 1) for x in shown]):
+            return {"packed": torch.tensor(True), **super().learn(told, track)}
+        return {"apart": torch.tensor(True)} if told and all(map(_lie_apart, told)) else {}
 
     def split(self, picture: Picture, probability: NDArray[np.float32]) -> Objects:
         if "apart" in self.learnt:
             return self._without_specks(connected(probability))
         found = super().split(picture, probability)
-        if self.learnt or _is_packed(found, probability):
+        if self.learnt or _looks_packed(found, probability):
             return found
         sam = SamSplitter(device=self.device, dtype=self.dtype).split(picture, probability)
         return sam if sam.ids.any() else self._without_specks(connected(probability))
+
+
+def _are_packed(examples: Sequence[Ids]) -> bool:
+    from skimage.measure import regionprops
+
+    objects = [each for ids in examples for each in regionprops(ids)]
+    if not SEVERAL <= (count := len(objects) / len(examples)) < MANY:
+        return count >= MANY
+    solidity = np.average([x.solidity for x in objects], weights=[x.area for x in objects])
+    return bool(solidity >= LEAST_SOLIDITY)
 
 
 def _lie_apart(scene: Scene) -> bool:
@@ -51,8 +61,8 @@ def _lie_apart(scene: Scene) -> bool:
     return bool(regions(scene.ids > 0).max() == regions(scene.ids).max())
 
 
-def _is_packed(found: Objects, probability: NDArray[np.float32]) -> bool:
-    many = len(diameters(found.ids)) >= MANY
+def _looks_packed(found: Objects, probability: NDArray[np.float32]) -> bool:
+    many = len(diameters(found.ids)) >= 2 * SEVERAL
     if found.sureness > (SURE_IF_MANY if many else SURE_IF_FEW):
         return True
     return many and bool(regions(probability > 0.5).max() > MOST_POINTS)

@@ -29,8 +29,8 @@ from pgma.storage.loading import shipped_file
 DIAMETER, NEAR_ENOUGH, MOST_SCALE = 32, 1.6, 2.0
 TILE, TILE_MARGIN = 512, 64
 WALL, REDRAW, SPECK, MISFIT = 0.5, 0.7, 0.25, 2
-# A closer look than a mask's thickness suggests has at most so many pixels, and must be so sure.
-MOST_PIXELS, SURE = 2**21, 0.76
+# A closer look than a mask's thickness suggests has these limits, and must be this sure.
+MOST_PIXELS, CLOSEST_LOOK, SURE = 2**21, 1.5, 0.76
 CROP, BATCH, LEARNING_RATE, SEED = 96, 6, 4e-4, 0
 
 
@@ -97,20 +97,17 @@ class WatershedSplitter(Splitter):
     def _at_best_scale(
         self, image: NDArray[np.uint8], probability: NDArray[np.float32], thickness: float
     ) -> Objects:
-        taught = "diameter" in self.learnt
-        used = _scale_for(min(1.2 * thickness, 2 * float(self.learnt.get("diameter", math.inf))))
-        found, scale = self._split_at(image, probability, used), used
-        # A packed mask is far thicker than its objects. But from too close, texture looks like them.
-        while not taught and (scale := 2 * scale) <= min(
-            (MOST_PIXELS / probability.size) ** 0.5, 1.5
-        ):
+        scale = _scale_for(min(1.2 * thickness, 2 * float(self.learnt.get("diameter", math.inf))))
+        found, used = self._split_at(image, probability, scale), scale
+        # A packed mask is far thicker than its objects. From too close, texture looks like them.
+        closest = min(math.sqrt(MOST_PIXELS / probability.size), CLOSEST_LOOK)
+        while (scale := 2 * scale) <= closest:
             closer = self._split_at(image, probability, scale)
             if closer.sureness > max(found.sureness, SURE):
                 found, used = closer, scale
         scale = _scale_for(_typical(found.ids) or thickness)
-        if (taught or found.sureness > SURE) and abs(math.log(scale / used)) > math.log(
-            NEAR_ENOUGH
-        ):
+        trusted = "diameter" in self.learnt or found.sureness > SURE
+        if trusted and abs(math.log(scale / used)) > math.log(NEAR_ENOUGH):
             return self._split_at(image, probability, scale)
         return found
 
