@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from domains import EXAMPLES, QUERIES, RUNS, iou, print_table, read_set
+from domains import EXAMPLES, QUERIES, RUNS, print_table, read_set, score
 
 from pgma.backbones import DinoV2
 from pgma.data import Picture
@@ -49,7 +49,7 @@ class Features(torch.nn.Module):
 
 
 class Peer:
-    """Convpaint, trained on some examples, with as much of a `Segmenter` as `iou` uses."""
+    """Convpaint, trained on some examples, with as much of a `Segmenter` as `score` uses."""
 
     def __init__(self, examples: Sequence[Sample], name: str) -> None:
         from napari_convpaint import ConvpaintModel
@@ -64,7 +64,7 @@ class Peer:
     def map(self, images: Iterable[Path]) -> Iterator[Any]:
         for picture in map(Picture, images):
             found = self.model.segment(planes(picture)) == TARGET
-            yield SimpleNamespace(picture=picture, mask=found.copy)
+            yield SimpleNamespace(picture=picture, mask=found.copy, certainty=found.mean())
 
 
 def planes(picture: Picture) -> np.ndarray:
@@ -85,8 +85,8 @@ def score_class(net: Features, samples: list[Sample], name: str, shots: int) -> 
         began = net.clock()
         peer = Peer([samples[place] for place in places], name)
         trained = net.clock()
-        score = iou(peer, queries, name)
-        runs.append((score, trained - began, (net.clock() - trained) / len(queries)))
+        iou, _ = score(peer, queries, name)
+        runs.append((iou, trained - began, (net.clock() - trained) / len(queries)))
     return dict(zip(("iou", "train", "query"), map(mean, zip(*runs, strict=True)), strict=True))
 
 

@@ -80,9 +80,6 @@ def print_table(sets: dict[str, Any], shots: Sequence[int]) -> None:
     print("|---" * (len(shots) + 1) + "|")
     for name, row in rows.items():
         print(f"| {name} |", " | ".join(f"{each:.1f}" for each in row), "|")
-    for k in shots:
-        ranking = mean(x["ranking"] for scores in sets.values() for x in scores[str(k)].values())
-        print(f"Spearman of certainty with IoU, {k}-shot, mean over classes: {ranking:.2f}")
 
 
 def main() -> None:
@@ -122,7 +119,10 @@ def main() -> None:
                     with atomic_path(args.out) as scratch:
                         scratch.write_text(json.dumps(report, indent=1))
     asked = [folder.name for folder in args.sets if folder.name in report["sets"]]
-    print_table({name: report["sets"][name] for name in asked}, args.shots)
+    print_table(sets := {name: report["sets"][name] for name in asked}, args.shots)
+    for k in args.shots:
+        ranking = mean(x["ranking"] for scores in sets.values() for x in scores[str(k)].values())
+        print(f"Spearman of certainty with IoU, {k}-shot, mean over classes: {ranking:.2f}")
 
 
 if __name__ == "__main__":

@@ -25,11 +25,11 @@ def seconds(work: Callable[[], object], repeats: int) -> float:
     return sorted(times[1:])[repeats // 4]
 
 
-def measure(timing: Callable[[], float]) -> Cost:
-    """The seconds that `timing` gives, and this process's peak memory meanwhile."""
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+def measure(timing: Callable[[], float], process: int | str = "self") -> Cost:
+    """The seconds that `timing` gives, and a process's peak memory meanwhile."""
+    Path(f"/proc/{process}/clear_refs").write_text("5")  # Resets the peak.
     taken = timing()
-    (peak,) = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    (peak,) = re.findall(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process}/status").read_text())
     return Cost(taken, int(peak) / 2**20)
 
 
