@@ -17,7 +17,7 @@ import pgma
 from pgma.data import Picture, read_labelled
 from pgma.data.object_maps import carried_over, in_order
 from pgma.engine.object_evaluation import Matches, class_scores
-from pgma.objects import WatershedSplitter, watershed
+from pgma.objects import WatershedSplitter, sam, watershed
 from pgma.objects.measuring import measure
 
 
@@ -179,3 +179,42 @@ def test_eval_objects(cli, finder_file, tmp_path):
     report = json.loads((tmp_path / "report.json").read_text())
     assert (report["f1"], report["count_error"]) == pytest.approx((2 / 7, 3 / 5))
     assert "no object to score" in cli(*command)[2]
+
+
+def splitter_for(finder, *examples):
+    target = pgma.Target("disc", examples)
+    options = {"objects": {"type": "auto", "steps": 0}, "fit": False, "zoom": 1}
+    return finder.prompt(target, **options).splitters[0]
+
+
+def test_the_examples_choose_the_splitter(finder):
+    (pixels, packed), (few, apart) = discs.discs(0), discs.discs(0, rows=2, columns=1)
+    assert splitter_for(finder, pgma.Example(pixels, objects=packed)).learnt.keys() == {
+        "packed",
+        "diameter",
+    }
+    assert splitter_for(finder, pgma.Example(few, objects=apart)).learnt.keys() == {"apart"}
+    assert not splitter_for(finder, pgma.Example(pixels, packed > 0)).learnt
+
+
+def test_packed_objects_need_no_sam_and_may_be_smaller_than_the_examples(finder, monkeypatch):
+    monkeypatch.setattr(sam, "load_sam", None)
+    large, own = discs.discs(0, radius=60)
+    pixels, ids = discs.discs(1)
+    for example in (pgma.Example(large, objects=own), pgma.Example(large, own > 0)):
+        found = splitter_for(finder, example).split(Picture(pixels), (ids > 0).astype("f"))
+        assert discs.f1(found.ids, ids) == 1
+
+
+def test_sam_keeps_whole_objects_and_drops_their_parts(monkeypatch):
+    ids = np.zeros((sam.CELLS, sam.CELLS), np.int32)
+    ids[20:100, 10:50], ids[30:110, 50:90], ids[115:125, 100:120] = 1, 2, 3
+    heads = np.arange(sam.CELLS)[:, None] < 45
+    outlines = [(ids == 1) & heads, ids == 1, ids == 2, ids == 2, (ids == 2) & heads, ids == 0]
+    found = sam.Candidates(np.float32(outlines) * 8 - 4, np.full(len(outlines), 0.9, "f"))
+    monkeypatch.setattr(sam, "candidates", lambda *_: found)
+    ids = ids.repeat(2, axis=0).repeat(3, axis=1)
+    splitter = sam.SamSplitter(device=torch.device("cpu"), dtype=torch.float32)
+    split = splitter.split(None, (ids > 0).astype("f"))
+    assert discs.f1(split.ids, ids) == 1
+    assert split.scores[split.ids[240, 330]] < split.scores[split.ids[100, 90]]
