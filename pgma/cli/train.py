@@ -15,9 +15,6 @@ def train(
     model: Annotated[
         str, Option(help="A trained model to fine-tune, or a recipe to train anew.")
     ] = "base",
-    fine_tune: Annotated[
-        bool, Option("--fine-tune", help="Start a paper's recipe from its shipped weights.")
-    ] = False,
     out: Annotated[
         Path | None, Option(help="The run's folder. The same command again resumes it.")
     ] = None,
@@ -55,7 +52,7 @@ def train(
     import pgma
     from pgma.engine.training import new_run_folder
     from pgma.models import RECIPES
-    from pgma.models.paper_recipes import PAPER_RECIPES
+    from pgma.storage.loading import READY
 
     o.load_plugins(plugin)
     given: dict[str, Any] = _read_settings(config, settings or []) | (
@@ -64,8 +61,7 @@ def train(
     changes = given.pop("recipe", {})
     given.pop("custom_imports", None)  # Reading the file has imported them.
     given["hooks"] = [*given.get("hooks", []), *given.pop("custom_hooks", [])]
-    # A paper's shipped weights have seen every fold.
-    if model in RECIPES and not fine_tune and (changes or model in PAPER_RECIPES):
+    if model in RECIPES and (changes or model not in READY):
         learner = pgma.build(model, device, precision, **changes)
     elif changes:
         raise PgmaError(f"{model} is already trained, so its recipe is fixed: start from a recipe.")
