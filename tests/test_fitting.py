@@ -136,7 +136,7 @@ def test_auto_keeps_a_head_only_if_it_helps_on_examples_left_out(suited, monkeyp
     counts = []
     finder = tiny.colour_finder(decoder={"type": "mean", "threshold": 0.3})
     fitted = finder.prompt(reds(3))
-    assert fitted.fitted.plan.strengths == [1]
+    assert fitted.fitted.plan.strengths == [0.6]
     assert counts == [2, 2, 2, 3]
     finder.prompt(reds(4), warm_start=fitted)
     assert counts[4:] == [4]

@@ -84,3 +84,13 @@ def test_a_shipped_model_keeps_its_score_on_a_few_real_episodes(name, floor, sha
         ["bus", "cow", "dog", "sofa"]
     )
     assert pgma.evaluate(pgma.load(name), episodes, episodes=2, progress=False).miou > floor
+
+
+def test_one_example_is_fitted_on_only_far_from_everyday_photos(fast):
+    def fitted(image):
+        mask = np.zeros(image.shape[:2], bool)
+        mask[100:250, 100:300] = True
+        return fast.prompt(Target(examples=[Example(image, mask)]), progress=False).fitted
+
+    assert fitted(data.chelsea()) is None
+    assert fitted(data.immunohistochemistry()).plan.strengths == [0.6]

@@ -26,8 +26,8 @@ RIM, BORDER = 2, 6
 GROUP, TEACHERS = 10, 5
 # The head gets this many unknown pixels of the target as background for each stroked one.
 DOUBT, EFFORT = 0.2, 0.6
-# Neither may outvote the other by much, and both mark too much.
-HEAD_SHARE, MOST_LOGIT, BIAS = 0.4, 6.0, -0.6
+# Neither may outvote the other by much, and from strokes both mark too little.
+HEAD_SHARE, MOST_LOGIT, BIAS = 0.2, 6.0, 0.6
 
 
 def complete(encoder: Encoder, target: Target, task: Task, progress: bool = False) -> Target:
@@ -97,7 +97,7 @@ def _fill(
     """Each stroked example's mask, as the decoder and a head find it from all the examples."""
     model = encoder.model
     cover = float(np.mean([np.asarray(x.mask).mean() for x in stroked]))
-    shown = Target(None, [*(_doubting(x, cover) for x in stroked), *whole], text)
+    shown = Target(None, [*stroked, *whole], text)
     with predicting(model):
         encoding = encode_target(encoder, shown, model.task_for(None), "strokes", zoom=1)
     prompt = [(encoding.plan, encoding.whole)]

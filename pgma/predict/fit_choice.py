@@ -11,8 +11,9 @@ from pgma.data.regions import boxes_around, shrink
 from pgma.errors import PgmaError
 from pgma.models import Model
 from pgma.predict.encoder import Encoder
-from pgma.predict.fit_plan import DEFAULT_HEAD, masked_examples, plan_for
-from pgma.predict.fit_trial import FOLDS, try_heads
+from pgma.predict.everyday import are_far_from_everyday
+from pgma.predict.fit_plan import DEFAULT_HEAD, masked_examples, plan_for, spread
+from pgma.predict.fit_trial import FOLDS, USUAL_STRENGTH, try_heads
 from pgma.predict.fitted import Fitted, fit_head
 from pgma.predict.prompting import Encoding
 from pgma.predict.targets import Example, Target
@@ -76,11 +77,15 @@ def fit_prompt(
     if not (shapes or auto):
         raise PgmaError("There is no mask to fit on: add an example with one, or do not fit.")
 
-    strengths = dict.fromkeys(shapes, 1.0)
+    strengths = {place: 1.0 if own.intricate else USUAL_STRENGTH for place, own in shapes.items()}
     if auto:
         earlier = dict(zip(start.plan.places, start.plan.strengths, strict=True)) if start else {}
         doubtful = []
-        for place in (x for x in shapes if not shapes[x].intricate and earlier.get(x) != 1):
+        for place, shape in shapes.items():
+            seen = [each.picture for each in spread(masked[place], FOLDS)]
+            kept = earlier.get(place) == USUAL_STRENGTH
+            if shape.intricate or kept or are_far_from_everyday(encoder, seen):
+                continue
             if sum(not each.negative for each in masked[place]) < FOLDS:
                 strengths[place] = 0
             elif encodings[place].zoom == 1:

@@ -23,7 +23,8 @@ from pgma.tasks import Task
 FOLDS = 3
 # A trial shares this many examples between its targets, and fits in this share of the steps.
 EXAMPLES_TO_TRY, EFFORT = 36, 0.4
-STRENGTHS = (0.0, 0.35, 1.0)
+USUAL_STRENGTH = 0.6
+STRENGTHS = (0.0, USUAL_STRENGTH / 2, USUAL_STRENGTH)
 # The decoder knows a named thing that it finds this well: no head need be tried.
 KNOWN_IOU = 0.8
 # What a head must add to the IoU, so that chance seldom lets one in: with no name, and with one.
