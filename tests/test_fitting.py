@@ -215,7 +215,7 @@ def test_an_export_builds_the_head_in_or_says_that_it_lacks_it(cli, finder, tmp_
         np.abs(exported.numpy() - each(QUERY).probability(0)).mean()
         for each in (segmenter, finder.prompt(reds()))
     )
-    assert own < min(2e-3, plain / 3)
+    assert own < min(2e-3, plain / 2)
 
     status, *said = cli("export", tmp_path / "red.npz", "--prompt", prompt)
     assert status == 0

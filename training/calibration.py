@@ -81,15 +81,17 @@ def try_out(groups: Groups, folds: Sequence[Student], rounds: int, views: int) -
 
 
 def choose(outcomes: Outcomes, groups: Groups) -> dict[str, Any]:
-    """The mask's and presence's bias for a target that is named and shown, and for any other."""
+    """The mask's bias; and presence's, for a target that is named and shown, and for any other."""
     keys = [key for key, _ in groups.concepts]
     photos = outcomes.where(torch.tensor([x in PHOTOS for x in keys])[outcomes.concept])
     fields = outcomes.where(torch.tensor(["/" in x for x in keys])[outcomes.concept])
     real = Outcomes(*map(torch.cat, zip(photos, fields, strict=True)))
     chosen: dict[str, Any] = {"certainty": _certainty(real)}
-    for full in (True, False):
+    for full in (False, True):
         own, far = (x.where((x.named * x.shots > 0) == full) for x in (photos, fields))
         best = (own.mean_iou() + far.mean_iou()).argmax()
+        # Episodes with both are too few to settle a bias of their own.
+        chosen.setdefault("mask", BIASES[best].item())
         absent = own.presence[~own.present & (own.shots == 1)]
         shift = 0.0
         for step in SHIFTS.tolist():
@@ -99,7 +101,7 @@ def choose(outcomes: Outcomes, groups: Groups) -> dict[str, Any]:
             # Counted softly, since only a few episodes lie near the threshold.
             if (3 * (absent + step)).sigmoid().mean() <= FALSE_ALARMS[full]:
                 break
-        chosen["full" if full else "other"] = (BIASES[best].item(), round(shift, 1))
+        chosen["full" if full else "other"] = round(shift, 1)
     return chosen
 
 
@@ -123,12 +125,8 @@ def _certainty(outcomes: Outcomes) -> list[float]:
 
 def calibrate(model: pgma.Model, chosen: Mapping[str, Any]) -> None:
     """Put the biases that every target gets in the weights, and the rest in the recipe."""
-    (mask, presence), (other_mask, other_presence) = chosen["full"], chosen["other"]
-    model.decoder.fine_head.bias.data += mask / EDGE_GAIN
-    model.decoder.presence[-1].bias.data += other_presence
-    model.recipe = replace(
-        model.recipe,
-        logit_bias=other_mask - mask,
-        presence_bias=round(presence - other_presence, 1),
-        certainty=chosen["certainty"],
-    )
+    model.decoder.fine_head.bias.data += chosen["mask"] / EDGE_GAIN
+    model.decoder.presence[-1].bias.data += chosen["other"]
+    # With more to go on, caution costs less.
+    further = min(round(chosen["full"] - chosen["other"], 1), 0)
+    model.recipe = replace(model.recipe, presence_bias=further, certainty=chosen["certainty"])
