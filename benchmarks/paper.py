@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from paper_runs import RUNS, SHIPPED, SHORT, TABLES, Run
+from paper_runs import POOLED, RUNS, SHIPPED, SHORT, TABLES, Run
 
 import pgma
 from pgma.data import LabelledSet, coco20i, pascal5i, read_labelled, splits
@@ -83,6 +83,8 @@ class Experiments:
         settings = {"mix": mix, **run.settings}
         if self.given.short:
             settings |= {**SHORT, **run.short, "steps": math.ceil(self.given.short * run.steps)}
+            if self.given.pool:
+                settings |= {**POOLED, "pool": 2 * settings["steps"], "cache": self.cache}
         return sets, settings
 
     def score(self, table: str, title: str, fold: str) -> float | None:
@@ -130,8 +132,9 @@ def arguments() -> argparse.ArgumentParser:
     parser.add_argument(
         "--short", type=float, nargs="?", const=1, metavar="SHARE", help="of a short run's steps"
     )
+    parser.add_argument("--pool", action="store_true", help="with --short: far faster on a CPU")
     parser.add_argument("--workers", type=int, default=0)
-    parser.add_argument("--cache", type=Path, help="keep the scored images' features here")
+    parser.add_argument("--cache", type=Path, help="keep features here")
     return parser
 
 

@@ -8,7 +8,7 @@ from pgma.models import RECIPES
 from pgma.tasks import Task
 
 PHOTOS = {"voc": 3, "coco": 2}
-# What makes the most of a few images and of a minute on a GPU.
+# For a few images, and minutes on a GPU.
 SHORT = {
     "optimizer": "muon",
     "learning_rate": 3e-3,
@@ -19,6 +19,8 @@ SHORT = {
     "hold_out": 0,
     "validations": 1,
 }
+# A pool assembles each episode once, and so can only flip it.
+POOLED = {"batch_size": 6, "both_ways": False, "augment": True, "task_a_step": False}
 
 
 @dataclass(frozen=True)

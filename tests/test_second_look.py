@@ -21,7 +21,9 @@ def blocks(*boxes, side=100):
 
 
 def test_crops_hold_each_small_find_and_stay_in_the_image():
-    places = small_places(blocks((0, 0, 20, 10), (22, 2, 26, 6), (90, 90, 96, 96), (50, 50, 51, 51)))
+    places = small_places(
+        blocks((0, 0, 20, 10), (22, 2, 26, 6), (90, 90, 96, 96), (50, 50, 51, 51))
+    )
     assert [box_of(each, (200, 100)) for each in places] == [(0, 0, 88, 44), (150, 75, 200, 100)]
     assert small_places(blocks((0, 0, 40, 10), (90, 90, 96, 96))) == small_places(blocks()) == []
 
