@@ -195,6 +195,8 @@ def test_the_examples_choose_the_splitter(finder):
     }
     assert splitter_for(finder, pgma.Example(few, objects=apart)).learnt.keys() == {"apart"}
     assert not splitter_for(finder, pgma.Example(pixels, packed > 0)).learnt
+    pair, touching = discs.discs(0, rows=1, columns=2)
+    assert "diameter" in splitter_for(finder, pgma.Example(pair, objects=touching)).learnt
 
 
 def test_packed_objects_need_no_sam_and_may_be_smaller_than_the_examples(finder, monkeypatch):

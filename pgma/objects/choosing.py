@@ -1,10 +1,12 @@
 """The default splitter, which chooses among the others."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import ndimage
 from torch import Tensor
 
 from pgma.data.object_maps import Ids, regions
@@ -16,8 +18,9 @@ from pgma.objects.sam import MOST_POINTS, SamSplitter
 from pgma.objects.watershed import WatershedSplitter
 from pgma.registry import SPLITTERS
 
-# Examples are of packed things if they show many objects each, or several that are convex.
-MANY, SEVERAL, LEAST_SOLIDITY = 12, 4, 0.8
+# Examples are of packed things if they show many objects each, or convex ones that are
+# several or touch. A gap is a share of the image's side.
+MANY, SEVERAL, LEAST_SOLIDITY, LEAST_GAP = 12, 4, 0.8, 0.01
 # Packed objects are as sure as this, if they are few and if they are many. Parts seldom are.
 SURE_IF_FEW, SURE_IF_MANY = 0.78, 0.71
 
@@ -32,9 +35,12 @@ class ChoosingSplitter(WatershedSplitter):
     def learn(self, scenes: Iterable[Scene], track: Track) -> Mapping[str, Tensor]:
         shown = [each for each in scenes if (each.mask == 1).any()]
         told = [each for each in shown if each.ids.any()]
-        if shown and _are_packed([x.ids for x in told] or [regions(x.mask == 1) for x in shown]):
+        pieces = [each.ids for each in told] or [regions(each.mask == 1) for each in shown]
+        count = np.mean([len(diameters(each)) for each in pieces] or [0])
+        touching = not all(map(_lie_apart, told))
+        if count >= MANY or ((count >= SEVERAL or touching) and _are_convex(pieces)):
             return {"packed": torch.tensor(True), **super().learn(told, track)}
-        return {"apart": torch.tensor(True)} if told and all(map(_lie_apart, told)) else {}
+        return {"apart": torch.tensor(True)} if told and not touching else {}
 
     def split(self, picture: Picture, probability: NDArray[np.float32]) -> Objects:
         if "apart" in self.learnt:
@@ -46,19 +52,19 @@ class ChoosingSplitter(WatershedSplitter):
         return sam if sam.ids.any() else self._without_specks(connected(probability))
 
 
-def _are_packed(examples: Sequence[Ids]) -> bool:
+def _are_convex(examples: Sequence[Ids]) -> bool:
     from skimage.measure import regionprops
 
     objects = [each for ids in examples for each in regionprops(ids)]
-    if not SEVERAL <= (count := len(objects) / len(examples)) < MANY:
-        return count >= MANY
     solidity = np.average([x.solidity for x in objects], weights=[x.area for x in objects])
     return bool(solidity >= LEAST_SOLIDITY)
 
 
 def _lie_apart(scene: Scene) -> bool:
-    """Whether no two objects touch."""
-    return bool(regions(scene.ids > 0).max() == regions(scene.ids).max())
+    """Whether any two objects have a gap that a predicted mask would keep."""
+    window = 2 * math.ceil(LEAST_GAP * max(scene.ids.shape)) + 1
+    highest = ndimage.maximum_filter(scene.ids, window)
+    return bool((highest == scene.ids)[scene.ids > 0].all())
 
 
 def _looks_packed(found: Objects, probability: NDArray[np.float32]) -> bool:
