@@ -1,14 +1,17 @@
 """Each piece of work that is timed, through the interface that users call."""
 
 import itertools
+import os
 import time
 from collections.abc import Callable
 from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
+from huggingface_hub.constants import HF_HOME
 from inputs import CAT, PHOTOS, example, get_model, labelled_folder, photos
 from measuring import Cost, measure, run_python, seconds
 from mmengine.hooks import Hook
@@ -51,6 +54,7 @@ class Cases:
         # The commands come first: a child's peak memory starts from its parent's.
         return {
             "first-result": partial(self.command, 1, tries=3),
+            "converting": self.converting,
             "segment": partial(self.command, self.count),
             "backbones": self.backbones,
             "query": self.query,
@@ -134,7 +138,7 @@ class Cases:
         """Half as many photos again as `count`, all of one class."""
         return labelled_folder(self.scratch / "labelled", max(self.count * 3 // 2, 8))
 
-    def command(self, count: int, tries: int = 1) -> Cost:
+    def command(self, count: int, tries: int = 1, out: str = "out") -> Cost:
         model: object = self.name
         if self.name not in READY:
             self.model.save(model := self.scratch / "model.safetensors")
@@ -142,10 +146,17 @@ class Cases:
         options = ["--example", self.folder / f"images/{CAT}.jpg", "--name", "cat"]
         options += ["--mask", self.folder / f"masks/{CAT}.png", "--model", model, *self.flags]
         taken, memory = min(
-            run_python("-m", "pgma", "segment", *files, "--out", self.scratch / out, *options)
-            for out in (f"out-{count}-{index}" for index in range(tries))
+            run_python("-m", "pgma", "segment", *files, "--out", self.scratch / own, *options)
+            for own in (f"{out}-{count}-{index}" for index in range(tries))
         )
         return Cost(taken / count, memory)
+
+    def converting(self) -> Cost | None:
+        """The first result ever, with nothing kept on disk but the downloaded weights."""
+        if self.model.device.type != "cpu":
+            return None
+        with patch.dict(os.environ, XDG_CACHE_HOME=str(self.scratch), HF_HOME=HF_HOME):
+            return self.command(1, out="cold")
 
     def evaluation(self) -> Cost:
         """Ten episodes for every three images."""

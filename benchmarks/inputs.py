@@ -10,8 +10,6 @@ from PIL import Image
 from skimage import data
 
 import pgma
-from pgma.models import RECIPES
-from pgma.registry import split_spec
 from pgma.storage.loading import READY
 
 PHOTOS = [data.astronaut(), data.coffee(), data.chelsea(), data.rocket()]
@@ -32,15 +30,13 @@ def example(photo: np.ndarray) -> pgma.Example:
 
 
 def get_model(name: str, device: str | None, precision: str) -> pgma.Model:
-    """A ready model, or a recipe on random backbones, which take the same time."""
+    """A ready model, or a recipe whose untrained decoder takes the same time."""
     if name in READY:
         model = pgma.load(name, device, precision)
         # The examples here are arbitrary, so their name would be ignored and CLIP never run.
         model.recipe = replace(model.recipe, least_name_recall=0)
         return model
-    specs = {role: split_spec(spec) for role, spec in RECIPES[name].backbones.items()}
-    random = {r: {"type": kind, **own, "weights": "random"} for r, (kind, own) in specs.items()}
-    model = pgma.build(name, device, precision, backbones=random)
+    model = pgma.build(name, device, precision)
     # The command line refuses a model with no training on record.
     model.trained_on = [{"classes": []}]
     return model

@@ -15,6 +15,7 @@ RATIOS = {
     "segment": "map",
     "20-targets": "query",
     "5-shots": "query",
+    "50-shots": "query",
     "24-megapixels": "query",
     "first-result": IMPORTS,
     "evaluation": "backbones",
@@ -39,10 +40,10 @@ def start_up(*arguments: str) -> float:
 
 
 def main() -> None:
-    from pgma.models import RECIPES
-
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(RECIPES))
+    parser.add_argument(
+        "models", nargs="*", default=["base", "fast", "pgma-rn50", "protoformer-rn50"]
+    )
     parser.add_argument("--cases", nargs="+", default=[], help="by default all")
     parser.add_argument("--photos", type=int, default=200, dest="count", help="for `segment`")
     parser.add_argument("--repeats", type=int, default=5)
