@@ -12,6 +12,7 @@ from tiny import iou
 import pgma
 from pgma import Example, Target
 from pgma.backbones.clip import TEMPLATES
+from pgma.predict import clicks
 from pgma.storage.loading import SHIPPED
 
 LEFT, RIGHT, _ = data.stereo_motorcycle()
@@ -31,6 +32,13 @@ def test_quick_start_finds_every_coin(tmp_path, monkeypatch):
     assert (tmp_path / "found.png").exists()
     areas = cv2.connectedComponentsWithStats(scope["result"].labels)[2][1:, 4]
     assert (areas > 500).sum() == 18
+
+
+def test_one_click_counts_every_coin(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(clicks, "SIDE", 512)
+    scope = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "count_and_measure.py"))
+    assert scope["result"].counts == {"coin": 24}
 
 
 def test_a_name_finds_its_thing_and_an_absent_one_nothing(fast):
