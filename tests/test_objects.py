@@ -199,12 +199,22 @@ def test_the_examples_choose_the_splitter(finder):
     assert "diameter" in splitter_for(finder, pgma.Example(pair, objects=touching)).learnt
 
 
+@pytest.mark.parametrize("merges", [False, True])
+def test_odd_shapes_that_touch_are_learnt_only_if_sam_miscounts_them(finder, merges, monkeypatch):
+    ids = np.zeros((60, 80), np.int32)
+    ids[5:55, 10:40], ids[5:55, 40:70], ids[15:, 18:32], ids[15:, 48:62] = 1, 2, 0, 0
+    found = sam.Objects(ids.clip(max=1) if merges else ids, np.ones(3))
+    monkeypatch.setattr(sam.SamSplitter, "split", lambda *_: found)
+    pixels = np.where(ids[..., None] > 0, RED, 128).astype(np.uint8)
+    assert bool(splitter_for(finder, pgma.Example(pixels, objects=ids)).learnt) == merges
+
+
 def test_packed_objects_need_no_sam_and_may_be_smaller_than_the_examples(finder, monkeypatch):
     monkeypatch.setattr(sam, "load_sam", None)
     large, own = discs.discs(0, radius=60)
     pixels, ids = discs.discs(1)
-    for example in (pgma.Example(large, objects=own), pgma.Example(large, own > 0)):
-        found = splitter_for(finder, example).split(Picture(pixels), (ids > 0).astype("f"))
+    for shown in (pgma.Example(large, objects=own), pgma.Example(large, own > 0)):
+        found = splitter_for(finder, shown).split(Picture(pixels), (ids > 0).astype("f"))
         assert discs.f1(found.ids, ids) == 1
 
 

@@ -30,7 +30,9 @@ def test_quick_start_finds_every_coin(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scope = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "quick_start.py"))
     assert (tmp_path / "found.png").exists()
-    areas = cv2.connectedComponentsWithStats(scope["result"].labels)[2][1:, 4]
+    # Two coins all but touch.
+    cores = cv2.erode(scope["result"].labels, np.ones((7, 7), np.uint8))
+    areas = cv2.connectedComponentsWithStats(cores)[2][1:, 4]
     assert (areas > 500).sum() == 18
 
 

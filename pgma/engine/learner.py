@@ -145,8 +145,8 @@ class Learner(BaseModel):
         """Draw each episode's task, and run those that share a plan together."""
         drop, pool = self.tools.drop, self.tools.pool
         rng = random.Random(random.getrandbits(64))
-        episodes: Sequence[Any]
-        episodes, read = (batch, pool.values) if pool else self._readable(batch)
+        given: tuple[Any, Any] = (batch, pool.values) if pool else self._readable(batch)
+        episodes, read = given
         groups, choices, step = defaultdict(list), cache(drop.choices), rng.random()
         for each in episodes:
             among = pool.choices[each] if pool else choices(each.offer)

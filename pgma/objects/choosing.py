@@ -21,6 +21,8 @@ from pgma.registry import SPLITTERS
 # Examples are of packed things if they show many objects each, or convex ones that are
 # several or touch. A gap is a share of the image's side.
 MANY, SEVERAL, LEAST_SOLIDITY, LEAST_GAP = 12, 4, 0.8, 0.01
+# SAM is tried on this many examples, and may miscount them by this share.
+TRIED, MOST_MISCOUNT = 3, 0.25
 # Packed objects are as sure as this, if they are few and if they are many. Parts seldom are.
 SURE_IF_FEW, SURE_IF_MANY = 0.78, 0.71
 
@@ -38,9 +40,20 @@ class ChoosingSplitter(WatershedSplitter):
         pieces = [each.ids for each in told] or [regions(each.mask == 1) for each in shown]
         count = np.mean([len(diameters(each)) for each in pieces] or [0])
         touching = not all(map(_lie_apart, told))
-        if count >= MANY or ((count >= SEVERAL or touching) and _are_convex(pieces)):
+        packed = count >= MANY or ((count >= SEVERAL or touching) and _are_convex(pieces))
+        if packed or (touching and not self._sam_counts_right(told[:TRIED])):
             return {"packed": torch.tensor(True), **super().learn(told, track)}
         return {"apart": torch.tensor(True)} if told and not touching else {}
+
+    @property
+    def _sam(self) -> SamSplitter:
+        return SamSplitter(device=self.device, dtype=self.dtype)
+
+    def _sam_counts_right(self, scenes: Sequence[Scene]) -> bool:
+        """Whether SAM sees about as many objects in the examples' own masks as they say."""
+        found = [self._sam.split(Picture(x.image), (x.ids > 0).astype("f")) for x in scenes]
+        ratio = sum(len(diameters(x.ids)) for x in found) / sum(x.ids.max() for x in scenes)
+        return bool(abs(ratio - 1) <= MOST_MISCOUNT)
 
     def split(self, picture: Picture, probability: NDArray[np.float32]) -> Objects:
         if "apart" in self.learnt:
@@ -48,7 +61,7 @@ class ChoosingSplitter(WatershedSplitter):
         found = super().split(picture, probability)
         if self.learnt or _looks_packed(found, probability):
             return found
-        sam = SamSplitter(device=self.device, dtype=self.dtype).split(picture, probability)
+        sam = self._sam.split(picture, probability)
         return sam if sam.ids.any() else self._without_specks(connected(probability))
 
 

@@ -19,6 +19,8 @@ SIDE = 1024
 IMAGES_KEPT = 8
 # SAM's own score favours a part, and a user mostly means the whole.
 SIZE_BONUS = 0.3
+# The scene comes within a few cells of three sides, and is so much larger than the next reading.
+RIM, SCENE_RATIO = 2, 10
 
 type Point = tuple[float, float]
 
@@ -34,6 +36,14 @@ class _Click(NamedTuple):
         """Whether each of some (..., h, w) maps holds it."""
         height, width = logits.shape[-2:]
         return logits[..., int(self.y * height), int(self.x * width)] > 0
+
+
+def _sizes(masks: Tensor) -> Tensor:
+    """Each reading's area, or zero for one that is not the whole object but all the scene."""
+    areas = masks.sum(dim=(1, 2))
+    rims = (masks[:, :RIM], masks[:, -RIM:], masks[..., :RIM], masks[..., -RIM:])
+    sides = torch.stack([each.flatten(1).any(dim=1) for each in rims]).sum(dim=0)
+    return areas * ((sides < 3) | (areas <= SCENE_RATIO * areas.sort().values[-2]))
 
 
 class _Encoded:
@@ -52,7 +62,7 @@ class _Encoded:
                 self.embedding, given[..., :2], given[..., 2].int()
             )
             wrong = torch.stack([each.within(logits) != each.on for each in clicks]).sum(dim=0)
-            merit = scores + SIZE_BONUS * (logits > 0).sum(dim=(1, 2)).log1p() - 10 * wrong
+            merit = scores + SIZE_BONUS * _sizes(logits > 0).log1p() - 10 * wrong
             self._outlines[clicks] = logits[merit.argmax()].clone()
         return self._outlines[clicks]
 
