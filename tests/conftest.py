@@ -1,4 +1,5 @@
 import os
+from collections import OrderedDict
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,8 @@ import tiny
 import torch
 
 from pgma.cli import main
+from pgma.models.sam import load_sam
+from pgma.predict import clicks
 
 # The tests run in two processes, which more threads would only set waiting on each other.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -40,6 +43,14 @@ def finder_file(finder, tmp_path_factory):
 @pytest.fixture(scope="session")
 def hues(tmp_path_factory):
     return tiny.labelled_folder(tmp_path_factory.mktemp("labels") / "hues")
+
+
+@pytest.fixture
+def no_weights(tmp_path, monkeypatch):
+    """No pretrained weights can be found, whatever this process has loaded already."""
+    monkeypatch.setenv("PGMA_WEIGHTS", str(tmp_path))
+    monkeypatch.setattr(clicks, "_recent", OrderedDict())
+    load_sam.cache_clear()
 
 
 @pytest.fixture

@@ -67,10 +67,9 @@ def test_bad_clicks_are_named(marks, message):
         pgma.Example(PIXELS, **marks)
 
 
-def test_missing_weights_say_where_to_get_them(tmp_path, monkeypatch):
-    monkeypatch.setenv("PGMA_WEIGHTS", str(tmp_path))
+def test_missing_weights_say_where_to_get_them(no_weights):
     with pytest.raises(pgma.PgmaError, match=r"sam2\.1-hiera-tiny/resolve/main/model"):
-        load_sam.__wrapped__(64)
+        load_sam(64)
 
 
 def test_the_real_sam_outlines_a_clicked_shape(monkeypatch):

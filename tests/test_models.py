@@ -243,8 +243,7 @@ def test_what_a_model_cannot_do_is_said():
         pgma.load("free", device="cuda:99")
 
 
-def test_missing_weights_say_what_to_download_and_where(tmp_path, monkeypatch):
-    monkeypatch.setenv("PGMA_WEIGHTS", str(tmp_path))
+def test_missing_weights_say_what_to_download_and_where(no_weights):
     with pytest.raises(
         PgmaError, match=r"download https://huggingface.co/timm/vit_small.* save it as"
     ):

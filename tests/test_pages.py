@@ -221,8 +221,7 @@ def test_clicks_mark_trim_and_erase(start, photos, page, monkeypatch):
     assert sam.encoded <= 3  # Once for each photo that was open with this tool.
 
 
-def test_a_click_without_sam_is_a_message(start, photos, page, monkeypatch, tmp_path):
-    monkeypatch.setenv("PGMA_WEIGHTS", str(tmp_path))
+def test_a_click_without_sam_is_a_message(start, photos, page, no_weights):
     app = start(photos).visit()
     app.add_target("dog")
     page.keyboard.press("c")
