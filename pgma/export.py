@@ -20,7 +20,7 @@ from pgma.models.plan import Plan
 from pgma.predict import FeatureCache, Segmenter
 from pgma.predict.encoder import Encoder, Prompt, Shot, from_bytes
 from pgma.predict.fitted import Fitted
-from pgma.predict.prompting import predicting
+from pgma.predict.prompting import needed_zoom, predicting
 from pgma.predict.views import joined
 from pgma.tasks import Kind
 
@@ -86,7 +86,10 @@ def _only_encoding(segmenter: Segmenter) -> tuple[Plan, list[Tensor]]:
         raise PgmaError("The name does not describe the examples: export without text.")
     if segmenter.model.compute_dtype != torch.float32:
         raise PgmaError("An export is in fp32: load the model with precision='fp32'.")
-    if (encoding := segmenter.encodings[0]).zoom > 1:
+    model, (encoding,), (target,) = segmenter.model, segmenter.encodings, segmenter.targets
+    # Tiles that only came with a head are left out with it.
+    needed = segmenter.zoom or needed_zoom(model, target, model.task_for(segmenter.task))
+    if min(encoding.zoom, needed) > 1:
         raise PgmaError("This prompt zooms in, which an export cannot: prompt with zoom=1.")
     return encoding.plan, encoding.whole
 

@@ -120,6 +120,19 @@ def test_auto_fits_one_example_only_if_it_shows_many_things(finder, suited, eage
     assert finder.prompt(lone, Target("dot", [Example(*dots())])).fitted.plan.places == [1]
 
 
+def test_the_decoder_reads_a_heads_tiles_and_the_prompt_still_exports(suited, tmp_path):
+    from pgma.export import export_prompt
+
+    model, pixels = tiny.colour_finder(max_zoom=4), dots(1)[0]
+    target, lone = Target("dot", [Example(*dots())]), Target("lone", [tiny.example()])
+    assert [x.zoom for x in model.prompt(lone, target, fit=True).encodings] == [1, 2]
+    assert model.prompt(target, fit=False).encodings[0].zoom == 1
+    segmenter = model.prompt(target)
+    assert tiny.iou(segmenter(pixels).mask(), dots()[1]) > 0.8
+    with pytest.warns(UserWarning, match="leaves out the head"):
+        export_prompt(segmenter, tmp_path / "dot.npz")
+
+
 def test_auto_keeps_a_head_only_if_it_helps_on_examples_left_out(suited, monkeypatch):
     class Judged(Head):
         """Finds red exactly, or all that is not red."""

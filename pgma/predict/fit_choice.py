@@ -47,13 +47,18 @@ class _Shape(NamedTuple):
 
     @property
     def scattered(self) -> bool:
-        """Whether it is several small things, which a head sees better in tiles."""
+        """Whether it is several small things, which are seen better in tiles."""
         return self.pieces >= 6 and self.fill < 0.8
 
     @property
     def intricate(self) -> bool:
         """Whether it is crowded or thin all over an image, so that one example shows it often."""
         return self.cells >= 24 and self.fill < (0.8 if self.pieces >= 12 else 0.4)
+
+
+def is_scattered(target: Target, task: Task) -> bool:
+    """Whether the examples' masks, of which there must be some, show several small things."""
+    return _Shape.of(masked_examples(target, task, EXAMPLES_TO_FIT_ON)).scattered
 
 
 def fit_prompt(

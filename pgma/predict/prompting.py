@@ -16,7 +16,7 @@ from pgma.models.plan import Plan
 from pgma.predict.crops import box_of, small_places
 from pgma.predict.encoder import Encoder, Prompt, Shot
 from pgma.predict.targets import Example, Target
-from pgma.predict.zoom import TILES_AN_EXAMPLE, choose_zoom, example_tiles, most_zoom, tiles
+from pgma.predict.zoom import TILES_AN_EXAMPLE, choose_zoom, example_tiles, tiles, usable_zoom
 from pgma.priors import TextAgreementPrior
 from pgma.tasks import Inputs, Kind, Task
 
@@ -116,6 +116,13 @@ def _cropped(shown: Sequence[tuple[Example, Shot]]) -> list[Shot]:
     ]
 
 
+def needed_zoom(model: Model, target: Target, task: Task) -> int:
+    """The zoom below which the model cannot resolve what the examples mark."""
+    kinds = [(x, kind_of(x, task)) for x in target.examples if task.kind is not None]
+    marked = (marks_of(x, kind) for x, kind in kinds if kind is not Kind.BARE and not x.negative)
+    return choose_zoom(marked, model.recipe.max_zoom)
+
+
 def encode_target(
     encoder: Encoder, target: Target, task: Task, name: str, zoom: int | None
 ) -> Encoding:
@@ -131,9 +138,7 @@ def encode_target(
     plan = unnamed if unnamed and ignored else plan
     shown = list(zip(target.examples, prompt.shots, strict=False))
     looks_again = zoom is None and model.recipe.second_looks
-    if zoom is None:
-        marked = (marks_of(e, s.kind) for e, s in shown if s.kind != Kind.BARE and not e.negative)
-        zoom = choose_zoom(marked, model.recipe.max_zoom)
+    zoom = zoom or needed_zoom(model, target, task)
     whole = encode(prompt)
     if zoom == 1:
         crops = _cropped(shown) if looks_again else []
@@ -148,7 +153,7 @@ def encode_target(
         marks = marks_of(example, shot.kind)
         count = max(TILES_AN_EXAMPLE // len(shown), 1)
         size = example.picture.size
-        boxes = tiles(size, 1 if shot.kind is Kind.BARE else min(zoom, most_zoom(size)))
+        boxes = tiles(size, 1 if shot.kind is Kind.BARE else usable_zoom(zoom, size))
         shots += _shots(example, shot.kind, example_tiles(marks, boxes, count))
         example.picture.release()
     return Encoding(plan, whole, zoom, encode(Prompt(prompt.text, shots)), ignored)

@@ -13,7 +13,7 @@ from pgma.models.plan import Plan, query_side
 from pgma.predict.crops import blend, box_of, small_places, worth_cropping
 from pgma.predict.encoder import Encoder
 from pgma.predict.prompting import Encoding, predicting
-from pgma.predict.zoom import Mosaic, gated, most_zoom, tiles
+from pgma.predict.zoom import Mosaic, gated, tiles, usable_zoom
 
 
 def run_prompts(
@@ -44,7 +44,7 @@ def look_closer(
     """Update the entries of the targets that zoom. Those at one zoom share its tiles."""
     groups = defaultdict(list)
     for index, encoding in enumerate(encodings):
-        if (own := zoom or min(encoding.zoom, most_zoom(picture.size))) > 1:
+        if (own := zoom or usable_zoom(encoding.zoom, picture.size)) > 1:
             groups[own].append(index)
     for own, members in groups.items():
         boxes = tiles(picture.size, own)

@@ -21,7 +21,7 @@ from pgma.models import Model
 from pgma.predict.cache import FeatureCache
 from pgma.predict.completion import complete
 from pgma.predict.encoder import Encoder
-from pgma.predict.fit_choice import Fit, fit_prompt
+from pgma.predict.fit_choice import Fit, fit_prompt, is_scattered
 from pgma.predict.fitted import Fitted
 from pgma.predict.prompting import Encoding, encode_target, predicting
 from pgma.predict.querying import look_again, look_closer, run_prompts
@@ -100,15 +100,21 @@ class Segmenter:
         # Targets often share their examples' images.
         encoder, task = Encoder(self.model, cache or FeatureCache()), self.model.task_for(self.task)
         targets = [complete(encoder, each, task, progress) for each in self.targets]
-        with predicting(self.model):
-            encodings = [
-                encode_target(encoder, target, task, name, self.zoom)
-                for target, name in zip(targets, self.names, strict=True)
-            ]
+
+        def encode(place: int, zoom: int | None) -> Encoding:
+            with predicting(self.model):
+                return encode_target(encoder, targets[place], task, self.names[place], zoom)
+
+        encodings = [encode(place, self.zoom) for place in range(len(targets))]
         fitted = fit_prompt(
             encoder, task, targets, encodings,
             fit=self.fit, zoom=self.zoom, start=start, progress=progress,
         )  # fmt: skip
+        # The head's tiles pass the backbone anyway, so the decoder may as well read them.
+        if fitted and fitted.plan.zoom == 2:
+            for place in fitted.plan.places:
+                if encodings[place].zoom == 1 and is_scattered(targets[place], task):
+                    encodings[place] = encode(place, 2)
         return encodings, fitted
 
     def with_objects(self, objects: Spec | bool = True, *, progress: bool = True) -> Segmenter:

@@ -31,6 +31,11 @@ def most_zoom(size: tuple[int, int]) -> int:
     return max(int(math.sqrt(size[0] * size[1]) / SMALLEST_TILE), 1)
 
 
+def usable_zoom(zoom: int, size: tuple[int, int]) -> int:
+    """As much of a zoom as an image gains from. Even a small one gains from halved cells."""
+    return min(zoom, max(most_zoom(size), 2))
+
+
 def choose_zoom(masks: Iterable[NDArray[np.bool_]], limit: int) -> int:
     """The zoom at which the median example's target is well resolved."""
     needed = []
