@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from paper_runs import POOLED, RUNS, SHIPPED, SHORT, TABLES, Run
+from paper_runs import FINE_TUNING, POOLED, RUNS, SHIPPED, SHORT, TABLES, Run
 
 import pgma
 from pgma.data import LabelledSet, coco20i, pascal5i, read_labelled, splits
@@ -103,6 +103,7 @@ class Experiments:
     def ship(self, name: str) -> None:
         """Write a run's model for all classes, in half precision."""
         model = self.model(name, "all")
+        model.recipe = replace(model.recipe, training={**model.recipe.training, **FINE_TUNING})
         weights = {key: each.half() for key, each in learnt_weights(model).items()}
         write_model(self.given.runs / f"{name}.safetensors", model_header(model), weights)
 

@@ -72,7 +72,7 @@ def test_segment_from_a_labelled_folder(cli, finder_file, hues, tmp_path):
     ("options", "message"),
     [
         ([], "Say what to find"),
-        (["--name", "dog", "--model", "pgma-rn50"], "pgma train"),
+        (["--name", "dog", "--model", "pgma-rn101"], "pgma train"),
         (["--name", "dog", "--format", "cooc"], "did you mean coco"),
         (["--example", "none.jpg"], "none.jpg does not exist"),
         (["--mask", "m.png"], "give one for each"),

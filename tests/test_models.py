@@ -236,7 +236,7 @@ def test_what_a_model_cannot_do_is_said():
     with pytest.raises(PgmaError, match="needs text"):
         pgma.compose(FSS, backbones={"visual": tiny.backbone("dinov2")})
     with pytest.raises(PgmaError, match="pgma train"):
-        pgma.load("pgma-rn50")
+        pgma.load("pgma-rn101")
     with pytest.raises(PgmaError, match="did you mean fast"):
         pgma.load("fsat")
     with pytest.raises(PgmaError, match="no device"):

@@ -262,6 +262,16 @@ def test_train_from_a_config_file_then_fine_tune(cli, hues, tmp_path):
     assert "untrained decoder" in cli("segment", hues, "--name", "x", "--model", untrained)[2]
 
 
+def test_a_papers_recipe_starts_from_shipped_weights_only_when_asked(cli, hues, monkeypatch):
+    starts = []
+    monkeypatch.setattr(pgma, "train", lambda model, *_, **__: starts.append(model.trained_on))
+    command = ["train", hues, "--out", "unused", "--model"]
+    for options in (["pgma-rn50"], ["pgma-rn50", "--fine-tune"], ["fast"]):
+        assert cli(*command, *options)[0] == 0
+    assert list(map(bool, starts)) == [False, True, True]
+    assert "untrained decoder" in cli(*command, "pgma-rn101", "--fine-tune")[2]
+
+
 def test_two_processes_train_and_score_each_episode_once(hues, tmp_path):
     tiny.learner().save(tmp_path / "start.safetensors")
     (script := tmp_path / "job.py").write_text(

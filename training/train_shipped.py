@@ -106,7 +106,7 @@ def record(
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=["base", "fast", "large"])
+    parser.add_argument("model", choices=["base", "fast"])
     parser.add_argument("data", type=Path)
     parser.add_argument("--work", type=Path, required=True, help="for 4 GB of images, and models")
     parser.add_argument("--start", help="a model's file to go on from")

@@ -1,7 +1,7 @@
 """`pgma train`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -9,12 +9,19 @@ from pgma.cli import inputs
 from pgma.cli import options as o
 from pgma.errors import PgmaError
 
+if TYPE_CHECKING:
+    from pgma import Model
+
 
 def train(
     data: Annotated[Path, Argument(help="A benchmark's folder, or your own labels.")],
     model: Annotated[
         str, Option(help="A trained model to fine-tune, or a recipe to train anew.")
     ] = "base",
+    fine_tune: Annotated[
+        bool,
+        Option("--fine-tune", help="Start a paper's recipe from its shipped weights, not anew."),
+    ] = False,
     out: Annotated[
         Path | None, Option(help="The run's folder. The same command again resumes it.")
     ] = None,
@@ -51,8 +58,6 @@ def train(
     """Train a recipe, or fine-tune a model on your own labels."""
     import pgma
     from pgma.engine.training import new_run_folder
-    from pgma.models import RECIPES
-    from pgma.storage.loading import READY
 
     o.load_plugins(plugin)
     given: dict[str, Any] = _read_settings(config, settings or []) | (
@@ -61,12 +66,7 @@ def train(
     changes = given.pop("recipe", {})
     given.pop("custom_imports", None)  # Reading the file has imported them.
     given["hooks"] = [*given.get("hooks", []), *given.pop("custom_hooks", [])]
-    if model in RECIPES and (changes or model not in READY):
-        learner = pgma.build(model, device, precision, **changes)
-    elif changes:
-        raise PgmaError(f"{model} is already trained, so its recipe is fixed: start from a recipe.")
-    else:
-        learner = pgma.load(model, device, precision)
+    learner = _start(model, changes, fine_tune).place(device, precision)
     reading: dict[str, Any] = {"bands": bands, "instances": instances}
     first = inputs.read_data(
         data,
@@ -90,6 +90,19 @@ def train(
     o.say(f"Training in {out}. To resume, repeat this command with --out {out}")
     pgma.train(learner, sets, out, cache=inputs.feature_cache(cache), workers=workers, **given)
     o.say(f"Use the kept weights with --model {out}")
+
+
+def _start(name: str, changes: dict[str, Any], fine_tune: bool) -> Model:
+    import pgma
+    from pgma.models import RECIPES
+    from pgma.models.paper_recipes import PAPER_RECIPES
+
+    # The papers' shipped weights have seen every fold's classes, so they must be asked for.
+    if name in RECIPES and not fine_tune and (changes or name in PAPER_RECIPES):
+        return pgma.build(name, "cpu", **changes)
+    if changes:
+        raise PgmaError(f"{name} is already trained, so its recipe is fixed: start from a recipe.")
+    return pgma.load(name, "cpu")
 
 
 def _read_settings(config: Path | None, assignments: list[str]) -> dict[str, Any]:

@@ -25,6 +25,7 @@ class Recipe:
       bare but `named`, or is `bare` with no name either.
     - `max_zoom`: how far to zoom in when the examples' target is small or thin.
     - `second_looks`: how many crops round its small finds an image may get.
+    - `redrawing`: the weights with which `pgma.predict.redrawing` counts SAM's outlines, if at all.
     - `least_name_recall`: a name is ignored if its text prior covers less of the examples' masks.
     - `presence_bias`: added to the presence logit when a target has both a name and examples.
       The evidence is then strong enough to trade few misses for many false alarms.
@@ -48,6 +49,7 @@ class Recipe:
     )
     max_zoom: int = 1
     second_looks: int = 0
+    redrawing: Sequence[float] = ()
     least_name_recall: float = 0.0
     presence_bias: float = 0.0
     logit_bias: float = 0.0

@@ -1,13 +1,13 @@
 """The named recipes."""
 
 from dataclasses import replace
-from typing import Any
 
 from pgma.models.paper_recipes import PAPER_RECIPES
 from pgma.models.recipe import Recipe, pairs_and_presets
 from pgma.tasks import PairLike
 
-_DINOV2_LARGE = {"name": "vit_large_patch14_dinov2.lvd142m", "size": 448}
+# Before they are fitted, these take the reading that best overlaps a region, if it does so well.
+_REDRAWING = (10.0, 0, 0, 3, 0, 0, *[6, 0, 0, 0, 0, -2] * 2)
 _FINE_TUNING = {
     "steps": 300,
     "batch_size": 8,
@@ -49,14 +49,12 @@ def free() -> Recipe:
     )
 
 
-def shipped(
-    name: str, visual: dict[str, Any], *, depth: int, text_size: int, pixels: int, max_zoom: int
-) -> Recipe:
+def shipped(name: str, *, size: int, text_size: int, pixels: int, max_zoom: int) -> Recipe:
     """DINOv2 affinities, a CLIP text prior and a small class-agnostic decoder.
 
-    The `visual` backbone has `depth` blocks, and the mask has `pixels` cells a side.
+    DINOv2 reads `size` pixels a side, and the mask has `pixels` cells a side.
     """
-    early, middle, late, last = (f"block{depth * quarter // 4}" for quarter in range(1, 5))
+    early, middle, late, last = "block3", "block6", "block9", "block12"
     by_name: list[PairLike] = [
         "text",
         {"type": "text", "features": "text.global"},
@@ -94,7 +92,7 @@ def shipped(
         free(),
         name=name,
         backbones={
-            "visual": {"type": "dinov2", **visual},
+            "visual": {"type": "dinov2", "size": size},
             "text": {"type": "clip-vit", "size": text_size},
             "pixels": {"type": "pixels", "size": pixels},
         },
@@ -117,10 +115,11 @@ def shipped(
     )
 
 
+_BASE = shipped("base", size=448, text_size=320, pixels=256, max_zoom=8)
 RECIPES: dict[str, Recipe] = {
-    "base": shipped("base", {"size": 448}, depth=12, text_size=320, pixels=256, max_zoom=8),
-    "fast": shipped("fast", {"size": 336}, depth=12, text_size=224, pixels=192, max_zoom=4),
-    "large": shipped("large", _DINOV2_LARGE, depth=24, text_size=320, pixels=256, max_zoom=8),
+    "base": _BASE,
+    "fast": shipped("fast", size=336, text_size=224, pixels=192, max_zoom=4),
+    "large": replace(_BASE, name="large", redrawing=_REDRAWING),
     "free": free(),
     **PAPER_RECIPES,
 }

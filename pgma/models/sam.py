@@ -27,7 +27,7 @@ class Outlines(NamedTuple):
 class Sam(nn.Module):
     """SAM 2.1-tiny for images that are squeezed to `side` pixels a side, a multiple of 32."""
 
-    def __init__(self, side: int) -> None:
+    def __init__(self, side: int, precision: str) -> None:
         from transformers import Sam2Config, Sam2Model
 
         super().__init__()
@@ -38,11 +38,11 @@ class Sam(nn.Module):
         )
         with torch.random.fork_rng(devices=[]):
             self.net = Sam2Model(config).eval().requires_grad_(False)
-        self.side = side
+        self.side, self.precision = side, precision
 
     def _autocast(self) -> torch.autocast:
-        dtype = choose_dtype("auto", self.net.device)
-        return torch.autocast(self.net.device.type, torch.bfloat16, enabled=dtype.itemsize == 2)
+        dtype = choose_dtype(self.precision, self.net.device)
+        return torch.autocast(self.net.device.type, dtype, enabled=dtype.itemsize == 2)
 
     def encode(self, pixels: Tensor) -> Embedding:
         """From (side, side, 3) bytes, what every prompt on that image reads."""
@@ -71,10 +71,10 @@ class Sam(nn.Module):
 
 
 @cache
-def load_sam(side: int = 512) -> Sam:
-    """The pretrained model on the CPU. Its weights are downloaded on first use."""
+def load_sam(side: int, device: torch.device | str = "cpu", precision: str = "auto") -> Sam:
+    """The pretrained model. Its weights are downloaded on first use."""
     weights = load_file(find_weights(HUB, REPOSITORY, "model.safetensors"))
-    sam = Sam(side)
+    sam = Sam(side, precision)
     # The file also holds the parts that track objects in video.
     sam.net.load_state_dict({name: weights[name] for name in sam.net.state_dict()})
-    return sam
+    return sam.to(device)

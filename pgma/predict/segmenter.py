@@ -26,6 +26,7 @@ from pgma.predict.fitted import Fitted
 from pgma.predict.prompting import Encoding, encode_target, predicting
 from pgma.predict.querying import look_again, look_closer, run_prompts
 from pgma.predict.reading import Source, read_ahead
+from pgma.predict.redrawing import redraw
 from pgma.predict.result import Result
 from pgma.predict.saving import pack_targets, stored_encodings, unpack_targets
 from pgma.predict.splitting import make_splitters, pack_splitters, split_result
@@ -191,6 +192,13 @@ class Segmenter:
             look_again(encoder, picture, self.encodings, logits, but=fitted)
         if self.fitted:
             logits = self.fitted.refine(encoder, picture, logits)
+        if self.model.recipe.redrawing:
+            # What needs tiles is finer than SAM's grid.
+            logits = [
+                own if each.zoom > 1 else redraw(self.model, picture, own)
+                for each, own in zip(self.encodings, logits, strict=True)
+            ]
+            picture.release()
         logits = list(map(_not_empty, logits)) if self.assume_present else logits
         scores = torch.tensor(presences).sigmoid().tolist()
         result = Result(picture, self.names, logits, scores, self.model.recipe.certainty)
