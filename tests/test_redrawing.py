@@ -72,7 +72,7 @@ def test_each_region_takes_the_outline_that_sam_sees(places, model, sam):
 
 def test_a_region_that_sam_does_not_see_stays(model, sam):
     depth = discs((250, 150, 50))
-    assert tiny.iou(redrawn(model, depth, depth > 99), depth > 0) > 0.85
+    assert tiny.iou(redrawn(model, depth, depth > 99), depth > 0) > 0.98
 
 
 def test_regions_past_the_largest_stay_as_they_are(model, sam):

@@ -22,6 +22,9 @@ SIDE, MARGIN, LEAST_CROP = 512, 1.4, 0.3
 MOST_REGIONS, LEAST_CELLS = 8, 40
 # Beyond this, a larger logit of SAM's is no surer.
 FIRM = 3.0
+# A reading has no say below this IoU with its region, such as the disc within a ring, and has
+# its full say from that.
+LEAST_IOU, ENOUGH_IOU = 0.35, 0.6
 
 
 class Readings(NamedTuple):
@@ -88,9 +91,10 @@ def sam_vote(readings: Readings, weights: Tensor) -> Tensor:
     count inside the outline and outside it.
     """
     choice, *gains = (readings.traits @ weights.view(3, -1).T).unbind(dim=-1)
+    agrees = ((readings.traits[..., 0] - LEAST_IOU) / (ENOUGH_IOU - LEAST_IOU)).clamp(0, 1)
+    shares = choice.softmax(dim=1) * agrees
     inside, outside = (
-        F.pad(choice.softmax(dim=1) * F.softplus(each), (0, 0, 1, 0)).T[:, readings.owners]
-        for each in gains
+        F.pad(shares * F.softplus(each), (0, 0, 1, 0)).T[:, readings.owners] for each in gains
     )
     firmness = (readings.logits / FIRM).tanh()
     return (firmness * torch.where(firmness > 0, inside, outside)).sum(dim=0)
