@@ -27,7 +27,7 @@ def red(shots=1, **options):
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_recipe_states_its_presets_and_runs_exactly_their_pairs(name):
-    model, seen = tiny.model(name), []
+    model, seen = tiny.model(name, redrawing=()), []
     model.decoder.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0]))
     assert {key: task.pairs for key, task in model.tasks.items()} == RECIPES[name].tasks
     assert model.tasks["fss"].pairs == model.task.pairs

@@ -30,7 +30,8 @@ def logits(model, dtype=torch.float32):
         return model(query.to(dtype), support.to(dtype), masks, text="red").logits
 
 
-@pytest.fixture(scope="module", params=RECIPES)
+# On tensors, large is base.
+@pytest.fixture(scope="module", params=[name for name in RECIPES if name != "large"])
 def original(request):
     return tiny.brief(request.param)
 

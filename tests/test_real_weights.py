@@ -7,13 +7,15 @@ import numpy as np
 import pytest
 import torch
 from skimage import data
-from tiny import iou
+from tiny import RED, iou, same_weights
 
 import pgma
 from pgma import Example, Target
 from pgma.backbones.clip import TEMPLATES
+from pgma.maps import resize
 from pgma.predict import clicks
-from pgma.storage.loading import SHIPPED
+from pgma.predict.redrawing import redraw
+from pgma.storage.loading import READY, SHIPPED
 
 LEFT, RIGHT, _ = data.stereo_motorcycle()
 BOX = (115, 75, 690, 450)
@@ -82,9 +84,9 @@ def test_clip_agrees_with_open_clip(fast):
     assert torch.cosine_similarity(text, clip.embed_text(["dog"])[0], dim=0) > 0.99
 
 
-@pytest.mark.parametrize("name", ["base", "fast"])
+@pytest.mark.parametrize("name", sorted(set(READY) - {"free"}))
 def test_shipped_weights_are_small_and_say_what_they_learnt_from(name):
-    assert (SHIPPED / f"{name}.safetensors").stat().st_size < 5e6
+    assert (SHIPPED / f"{name}.safetensors").stat().st_size < 6e6
     assert "dog" in pgma.load(name).trained_on[0]["classes"]
 
 
@@ -94,6 +96,18 @@ def test_a_shipped_model_keeps_its_score_on_a_few_real_episodes(name, floor, sha
         ["bus", "cow", "dog", "sofa"]
     )
     assert pgma.evaluate(pgma.load(name), episodes, episodes=2, progress=False).miou > floor
+
+
+def test_large_has_the_decoder_of_base():
+    assert same_weights(pgma.load("large").decoder, pgma.load("base").decoder)
+
+
+def test_sam_mends_a_rough_outline():
+    truth = np.hypot(*np.mgrid[-100:100, -150:150]) < 50
+    picture = pgma.data.Picture(np.where(truth[..., None], RED, 128).astype(np.uint8))
+    rough = torch.tensor(np.roll(truth, (6, 6), (0, 1)) * 4.0 - 2, dtype=torch.float32)
+    found = resize(redraw(pgma.load("large"), picture, rough), truth.shape) > 0
+    assert iou(found.numpy(), truth) > 0.95 > 0.85 > iou(rough.numpy() > 0, truth)
 
 
 def test_one_example_is_fitted_on_only_far_from_everyday_photos(fast):

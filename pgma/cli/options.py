@@ -11,7 +11,8 @@ from typer import Option
 from pgma.errors import PgmaError
 
 ModelName = Annotated[
-    str | None, Option("--model", help="base (the default), fast, free, or a saved model.")
+    str | None,
+    Option("--model", help="base (the default), another from `pgma list models`, or a saved one."),
 ]
 Device = Annotated[
     str | None, Option(help="cpu, cuda, cuda:1, ... By default a GPU if there is one.")
