@@ -22,7 +22,13 @@ SHORT = {
 # A pool assembles each episode once, and so can only flip it.
 POOLED = {"batch_size": 6, "both_ways": False, "augment": True, "task_a_step": False}
 # A shipped model's defaults, in place of its paper's long schedule.
-FINE_TUNING = {"steps": 300, "batch_size": 6, "learning_rate": 2e-4, "schedule": "cosine"}
+FINE_TUNING = {
+    "steps": 300,
+    "batch_size": 6,
+    "optimizer": "muon",
+    "learning_rate": 1e-3,
+    "schedule": "cosine",
+}
 
 
 @dataclass(frozen=True)
