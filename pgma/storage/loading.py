@@ -13,7 +13,7 @@ from pgma.storage.archive import under
 from pgma.storage.models import fingerprint, load_model, read_model, rebuild_model, recipe_of
 
 DEFAULT_MODEL = "base"
-READY = ("base", "fast", "large", "free", "pgma-rn50")
+READY = ("base", "fast", "large", "free", "pgma-rn50", "protoformer-rn50")
 SHIPPED = Path(__file__).parent / "shipped"
 RUN_MODEL = "model.safetensors"
 
