@@ -42,7 +42,7 @@ def start_up(*arguments: str) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "models", nargs="*", default=["base", "fast", "pgma-rn50", "protoformer-rn50"]
+        "models", nargs="*", default=["base", "fast", "large", "pgma-rn50", "protoformer-rn50"]
     )
     parser.add_argument("--cases", nargs="+", default=[], help="by default all")
     parser.add_argument("--photos", type=int, default=200, dest="count", help="for `segment`")
