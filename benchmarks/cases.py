@@ -73,7 +73,10 @@ class Cases:
     def prompt(self, shots: int = 1, targets: int = 1) -> pgma.Segmenter:
         examples = [example(next(self.stream)) for _ in range(shots)]
         chosen = [pgma.Target(f"t{i}", examples, self.text) for i in range(targets)]
-        return self.model.prompt(chosen, fit=False)
+        # Only a find is redrawn, so a model that does that must have one in every photo.
+        return self.model.prompt(
+            chosen, fit=False, assume_present=bool(self.model.recipe.redrawing)
+        )
 
     def backbones(self) -> Cost:
         backbones, device = self.model.backbones, self.model.device
