@@ -86,7 +86,8 @@ def test_clip_agrees_with_open_clip(fast):
 
 @pytest.mark.parametrize("name", sorted(set(READY) - {"free"}))
 def test_shipped_weights_are_small_and_say_what_they_learnt_from(name):
-    assert (SHIPPED / f"{name}.safetensors").stat().st_size < 6e6
+    # PGMA-Net's 2.7 million weights take two bytes each.
+    assert (SHIPPED / f"{name}.safetensors").stat().st_size < (6e6 if name == "pgma-rn50" else 5e6)
     assert "dog" in pgma.load(name).trained_on[0]["classes"]
 
 
