@@ -7,12 +7,12 @@ import argparse
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice, product
+from itertools import chain, cycle, islice, product
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
+from sources import LEAST_AREA
 from torch import Tensor
 
 import pgma
@@ -28,7 +28,7 @@ from pgma.predict.prompting import needed_zoom
 from pgma.predict.redrawing import Readings, ask_sam, sam_vote
 
 SOURCES = ("VOC", "COCO", "fields")
-LEAST_AREA, GROUP = 0.002, 3
+GROUP = 3
 STEPS, BATCH, RATE, SHARPNESS = 150, 16, 0.1, 2.0
 
 
@@ -53,11 +53,9 @@ def groups(root: Path) -> Iterator[tuple[str, LabelledSet, str, list[Sample]]]:
     ]
     for own in classes:
         rng.shuffle(own)
-    while True:
-        for source, own in zip(SOURCES, classes, strict=True):
-            own.append(own.pop(0))
-            data, name = own[-1]
-            yield source, data, name, rng.sample(data.by_class[name], GROUP)
+    for source, own in cycle(zip(SOURCES, map(cycle, classes), strict=True)):
+        data, name = next(own)
+        yield source, data, name, rng.sample(data.by_class[name], GROUP)
 
 
 def gather(model: pgma.Model, root: Path, work: Path, count: int) -> Iterator[list[Case]]:
@@ -75,7 +73,7 @@ def gather(model: pgma.Model, root: Path, work: Path, count: int) -> Iterator[li
                 logits = resize(result._logits[0], (CELLS, CELLS))
                 if readings := ask_sam(model, result.picture, logits):
                     labels = query.mask_on(result.picture, name)
-                    maps = (shrink(np.asarray(x), CELLS) for x in (labels == 1, labels != VOID))
+                    maps = (shrink(x, CELLS) for x in (labels == 1, labels != VOID))
                     cases.append(Case(source, logits, *maps, readings))
             with atomic_path(file) as scratch:
                 torch.save(cases, scratch)

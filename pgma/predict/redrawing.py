@@ -102,6 +102,8 @@ def sam_vote(readings: Readings, weights: Tensor) -> Tensor:
 
 def redraw(model: Model, picture: Picture, logits: Tensor) -> Tensor:
     """One target's logits, with SAM's vote."""
+    if logits.max() <= 0:
+        return logits
     fine = resize(logits, (CELLS, CELLS)).clone()
     if (readings := ask_sam(model, picture, fine)) is None:
         return logits
