@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -24,6 +25,7 @@ from pgma.predict.encoder import from_bytes
 from pgma.storage.loading import READY
 
 EPISODES_A_STEP, BATCHES = 6, (64, 128)
+NAMES = ["cat", *(f"thing {index}" for index in range(19))]
 
 
 class Cases:
@@ -62,6 +64,7 @@ class Cases:
             "5-shots": partial(self.query, shots=5),
             "50-shots": partial(self.query, shots=50),
             "20-targets": partial(self.query, targets=20),
+            "20-targets-apart": partial(self.query, targets=20, apart=True),
             "24-megapixels": self.large_photo,
             "map": self.mapped,
             "batch": self.batched,
@@ -70,9 +73,13 @@ class Cases:
             "training": self.training,
         }
 
-    def prompt(self, shots: int = 1, targets: int = 1) -> pgma.Segmenter:
-        examples = [example(next(self.stream)) for _ in range(shots)]
-        chosen = [pgma.Target(f"t{i}", examples, self.text) for i in range(targets)]
+    def prompt(self, shots: int = 1, targets: int = 1, apart: bool = False) -> pgma.Segmenter:
+        """Each target has its own name and masks, on the same images unless they are `apart`."""
+        shown = [list(itertools.islice(self.stream, shots)) for _ in range(targets if apart else 1)]
+        chosen = [
+            pgma.Target(f"t{i}", [example(x, i) for x in own], self.text and NAMES[i])
+            for i, own in zip(range(targets), itertools.cycle(shown))
+        ]
         # Only a find is redrawn, so a model that does that must have one in every photo.
         return self.model.prompt(
             chosen, fit=False, assume_present=bool(self.model.recipe.redrawing)
@@ -93,9 +100,9 @@ class Cases:
 
         return measure(lambda: seconds(work, self.repeats))
 
-    def query(self, shots: int = 1, targets: int = 1, source: Path | None = None) -> Cost:
+    def query(self, source: Path | None = None, **sizes: Any) -> Cost:
         def work() -> float:
-            segmenter = self.prompt(shots, targets)
+            segmenter = self.prompt(**sizes)
             return seconds(lambda: segmenter(source or next(self.stream)).labels, self.repeats)
 
         return measure(work)

@@ -22,11 +22,11 @@ def photos() -> Iterator[np.ndarray]:
         yield np.roll(PHOTOS[shift % len(PHOTOS)], shift, axis=1)
 
 
-def example(photo: np.ndarray) -> pgma.Example:
+def example(photo: np.ndarray, shift: int = 0) -> pgma.Example:
     mask = np.zeros(photo.shape[:2], bool)
     height, width = mask.shape
     mask[height // 4 : 3 * height // 4, width // 4 : 3 * width // 4] = True
-    return pgma.Example(photo, mask)
+    return pgma.Example(photo, np.roll(mask, 4 * shift, axis=1))
 
 
 def get_model(name: str, device: str | None, precision: str) -> pgma.Model:

@@ -14,6 +14,7 @@ IMPORTS = "importing torch, timm and open_clip"
 RATIOS = {
     "segment": "map",
     "20-targets": "query",
+    "20-targets-apart": "query",
     "5-shots": "query",
     "50-shots": "query",
     "24-megapixels": "query",

@@ -83,7 +83,8 @@ def _only_encoding(segmenter: Segmenter) -> tuple[Plan, list[Tensor]]:
     if len(segmenter.targets) > 1:
         raise PgmaError("An export finds one target: export a prompt for each.")
     if segmenter.ignored_names:
-        raise PgmaError("The name does not describe the examples: export without text.")
+        note = "The name does not describe the examples, so this is exported as a prompt with none."
+        warnings.warn(note, stacklevel=3)
     if segmenter.model.compute_dtype != torch.float32:
         raise PgmaError("An export is in fp32: load the model with precision='fp32'.")
     model, (encoding,), (target,) = segmenter.model, segmenter.encodings, segmenter.targets
@@ -151,8 +152,9 @@ def _general_prompt(segmenter: Segmenter) -> tuple[list[Tensor], list[dict[int, 
         with predicting(model):
             return model.compute(plan.prompt_nodes, encoder.prompt_inputs(plan, [probe]))
 
-    # Tracing takes an axis of length one for fixed, so both probes have several examples.
-    one, other = encode(2, 0.3), encode(3, 0.6)
+    # Tracing takes an axis of length one for fixed, so both probes have several examples. One has
+    # enough to be pooled.
+    one, other = encode(12, 0.3), encode(2, 0.6)
     varying = [
         {axis: torch.export.Dim.DYNAMIC for axis in range(a.ndim) if a.shape[axis] != b.shape[axis]}
         for a, b in zip(one, other, strict=True)

@@ -36,7 +36,7 @@ def test_one_export_serves_new_prompts(name, tmp_path):
     model = tiny.brief(name)
     export(model.prompt(Target("red", [tiny.example()])), tmp_path / "model.onnx")
     assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
-    for shots in (1, 4):
+    for shots in (1, 4, 15, 40) if name == "base" else (1, 4):
         other = model.prompt(Target("ball", [tiny.example(seed + 1) for seed in range(shots)]))
         export_prompt(other, tmp_path / "prompt.npz")
         logits, score = run_exported(tmp_path / "model.onnx", tmp_path / "prompt.npz")
@@ -61,6 +61,14 @@ def test_export_with_the_prompt_built_in(cli, finder, tmp_path):
     assert tiny.iou(run_exported(tmp_path / "red.onnx")[0] > 0, segmenter(QUERY).mask()) >= 0.99
     with pytest.raises(PgmaError, match="zoom=1"):
         export(finder.prompt(segmenter.targets, zoom=2), tmp_path / "zoomed.onnx")
+
+
+def test_a_name_that_is_ignored_exports_as_no_name(tmp_path):
+    model = tiny.model("base", least_name_recall=0.5)
+    with pytest.warns(UserWarning, match="does not describe"):
+        export_prompt(model.prompt(Target("defect_3", [tiny.example()])), tmp_path / "a.npz")
+    export_prompt(model.prompt(Target(None, [tiny.example()])), tmp_path / "b.npz")
+    np.testing.assert_equal(*(dict(np.load(tmp_path / name)) for name in ("a.npz", "b.npz")))
 
 
 def test_the_example_runs_without_torch(finder, tmp_path):

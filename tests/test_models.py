@@ -147,6 +147,39 @@ def test_each_image_passes_each_backbone_once(passes):
     assert passes == {"DinoV2": 5, "ClipVit": 5, "Pixels": 5}
 
 
+@pytest.fixture
+def products(monkeypatch):
+    """The number of keys in each cross-affinity that is computed."""
+    counts, call = [], pgma.affinities.CrossAffinity.forward
+
+    def counted(self, query, support):
+        counts.append(support.shape[1:4].numel())
+        return call(self, query, support)
+
+    monkeypatch.setattr(pgma.affinities.CrossAffinity, "forward", counted)
+    return counts
+
+
+def test_a_query_meets_no_more_keys_than_ten_examples_have(products):
+    model = tiny.model("base")
+    for shots in (1, 10, 40):
+        model.prompt(red(shots), zoom=1)(QUERY)
+    assert products == [144, 1440, 1000]
+
+
+def test_targets_on_the_same_images_share_an_affinity_and_keep_their_own_masks(products, tmp_path):
+    model, colours = tiny.model("base"), (tiny.RED, tiny.BLUE)
+    shown = [("red", 0, 1), ("blue", 0, 2), ("other", 1, 1)]
+    targets = [Target(name, [tiny.example(seed, colours, which)]) for name, seed, which in shown]
+    targets.insert(1, Target("green"))
+    model.prompt(targets, zoom=1).save(tmp_path / "all.pgma")
+    together = pgma.Segmenter.load(tmp_path / "all.pgma", model)(QUERY)
+    assert len(products) == 2
+    for index, target in enumerate(targets):
+        alone = model.prompt(target, zoom=1)(QUERY)
+        assert np.array_equal(together.probability(index), alone.probability(0))
+
+
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_a_cache_on_disk_spares_a_later_run_every_pass(precision, passes, tmp_path):
     model = tiny.model("base", precision)

@@ -98,6 +98,26 @@ def test_a_saved_prompt_keeps_what_its_splitter_learnt(finder, tmp_path):
     assert segmenter.fingerprint() != segmenter.with_objects(False).fingerprint()
 
 
+def test_a_warm_start_goes_on_from_the_earlier_splitter(finder, monkeypatch):
+    steps, teach = [], watershed.teach
+    monkeypatch.setattr(watershed, "teach", lambda *x: (steps.append(x[3]), teach(*x)))
+
+    def prompt(count, learning, **options):
+        shown = [pgma.Example(x, objects=ids) for x, ids in map(discs.discs, range(count))]
+        objects = {"type": "watershed", "steps": learning}
+        return finder.prompt(pgma.Target("disc", shown), objects=objects, fit=False, **options)
+
+    def weights(segmenter):
+        return torch.cat([x.flatten().float() for x in segmenter.splitters[0].learnt.values()])[1:]
+
+    first = prompt(1, 8)
+    before = weights(first)
+    second, other = prompt(2, 8, warm_start=first), prompt(2, 2, warm_start=first)
+    assert steps == [8, 2, 2]
+    assert torch.equal(weights(first), before)
+    assert (weights(second) - before).norm() < (weights(other) - before).norm()
+
+
 BLOCK = np.pad(np.ones((4, 6), np.int32), ((1, 5), (2, 4)))
 DEEP = (BLOCK * 39_000 + 1000).astype(np.uint16)
 

@@ -8,6 +8,10 @@ from tiny import BLUE, GREEN, RED, example, iou, scene
 
 import pgma
 from pgma import Example, PgmaError, Segmenter, Target
+from pgma.data.regions import enlarge
+from pgma.predict.encoder import Encoder
+from pgma.predict.prompting import predicting, to_prompt
+from pgma.predict.pseudo_labels import pseudo_labelled
 from pgma.predict.zoom import choose_zoom, tiles
 
 
@@ -150,6 +154,36 @@ def test_a_name_that_does_not_describe_the_examples_is_ignored(tmp_path):
     unnamed = model.prompt(Target(examples=[example()]))(query).probability(0)
     for each in (segmenter, Segmenter.load(tmp_path / "p.pgma", model)):
         assert np.array_equal(each(query).probability("defect_3"), unnamed)
+
+
+@pytest.mark.parametrize(
+    ("far", "least", "task", "ignored"),
+    [
+        (True, 1, "fss", True),
+        (False, 1, "fss", False),
+        (True, 0, "fss", False),
+        (True, 1, "bbox", False),
+    ],
+)
+def test_a_vague_name_is_ignored_only_far_from_everyday(far, least, task, ignored, monkeypatch):
+    monkeypatch.setattr("pgma.predict.names.are_far_from_everyday", lambda *_: far)
+    model = tiny.model("base", least_name_recall=1e-30, least_name_precision=least)
+    assert bool(model.prompt(Target("red", [example()]), task=task).ignored_names) == ignored
+
+
+def test_a_bare_or_boxed_example_gets_the_mask_that_the_model_finds_on_it():
+    model, pixels = tiny.model("base"), scene(0)[0]
+    encoder, task, box = Encoder(model), model.tasks["fss"], (30, 20, 90, 70)
+    target = Target("red", [Example(pixels), Example(pixels, box=box), example(1)])
+    given = to_prompt(target, task)
+    with predicting(model):
+        bare, boxed, masked = pseudo_labelled(encoder, given, task).shots
+    by_name = model.prompt("red", assume_present=True, zoom=1)(pixels).mask()
+    assert tiny.iou(enlarge(bare.marks, (120, 90)) > 0.5, by_name) > 0.9
+    assert boxed.marks.any()
+    assert (boxed.marks <= given.shots[1].marks).all()
+    assert masked is given.shots[2]
+    assert bare.kind == boxed.kind == masked.kind
 
 
 def test_a_saved_prompt_holds_no_file_names_or_exif(finder, tmp_path):

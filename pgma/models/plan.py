@@ -35,6 +35,11 @@ class Node:
     def holds_for_any_prompt(self) -> bool:
         return self.sees_query and all(isinstance(x.leaf, Query | Words) for x in self.leaves)
 
+    @cached_property
+    def prompt_nodes(self) -> frozenset[Node]:
+        """The values of a prompt's encoding that it depends on."""
+        return frozenset(_prompt_side([self]))
+
 
 type Values = MutableMapping[Node, Tensor]
 

@@ -23,10 +23,13 @@ class Recipe:
     - `inheriting`: the components whose needs take those options too.
     - `stand_ins`: the support priors that replace the mask of an example that has a `box`, is
       bare but `named`, or is `bare` with no name either.
+    - `pseudo_labels`: whether prompting gives a named target's boxed and bare examples the model's
+      own masks, in place of those priors.
     - `max_zoom`: how far to zoom in when the examples' target is small or thin.
     - `second_looks`: how many crops round its small finds an image may get.
     - `redrawing`: the weights with which `pgma.predict.redrawing` counts SAM's outlines, if at all.
     - `least_name_recall`: a name is ignored if its text prior covers less of the examples' masks.
+    - `least_name_precision`: far from everyday photos, so is one with less of its prior on them.
     - `presence_bias`: added to the presence logit when a target has both a name and examples.
       The evidence is then strong enough to trade few misses for many false alarms.
     - `logit_bias`: added to the mask's logits when a target lacks a name or examples. The less
@@ -47,10 +50,12 @@ class Recipe:
     stand_ins: Mapping[str, Spec] = field(
         default_factory=lambda: {"box": "box", "named": "support_text", "bare": "common"}
     )
+    pseudo_labels: bool = False
     max_zoom: int = 1
     second_looks: int = 0
     redrawing: Sequence[float] = ()
     least_name_recall: float = 0.0
+    least_name_precision: float = 0.0
     presence_bias: float = 0.0
     logit_bias: float = 0.0
     certainty: Sequence[float] = (0, 1, 0, 0, 2, -1.5)

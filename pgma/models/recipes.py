@@ -89,7 +89,7 @@ def shipped(name: str, *, size: int, text_size: int, pixels: int, max_zoom: int)
         "shared_meaning",
     ]
     return replace(
-        free(),
+        start := free(),
         name=name,
         backbones={
             "visual": {"type": "dinov2", "size": size},
@@ -98,6 +98,9 @@ def shipped(name: str, *, size: int, text_size: int, pixels: int, max_zoom: int)
         },
         layers=[last],
         **pairs_and_presets(by_name, every=by_name + by_example),
+        # The decoder has learnt from ten examples at most.
+        options={**start.options, "cross": {"most_shots": 10}},
+        inheriting=[*start.inheriting, "nearest", "mutual"],
         decoder={
             "type": "regional",
             "regions": last,
@@ -109,6 +112,8 @@ def shipped(name: str, *, size: int, text_size: int, pixels: int, max_zoom: int)
             "dropout": 0.08,
             "refined": 0.375,
         },
+        pseudo_labels=True,
+        least_name_precision=0.2,
         max_zoom=max_zoom,
         second_looks=0 if name == "fast" else 2,
         training=_FINE_TUNING,

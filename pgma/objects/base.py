@@ -54,7 +54,10 @@ class Splitter(ABC):
         self.learnt: dict[str, Tensor] = {}
 
     def learn(self, scenes: Iterable[Scene], track: Track) -> Mapping[str, Tensor]:
-        """What to keep of the examples. It becomes `learnt`, and is saved with the prompt."""
+        """What to keep of the examples. It becomes `learnt`, and is saved with the prompt.
+
+        Under a warm start, `learnt` already holds what an earlier prompt kept.
+        """
         return {}
 
     @abstractmethod

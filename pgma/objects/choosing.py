@@ -41,7 +41,8 @@ class ChoosingSplitter(WatershedSplitter):
         count = np.mean([len(diameters(each)) for each in pieces] or [0])
         touching = not all(map(_lie_apart, told))
         packed = count >= MANY or ((count >= SEVERAL or touching) and _are_convex(pieces))
-        if packed or (touching and not self._sam_counts_right(told[:TRIED])):
+        settled = "packed" in self.learnt
+        if packed or (touching and (settled or not self._sam_counts_right(told[:TRIED]))):
             return {"packed": torch.tensor(True), **super().learn(told, track)}
         return {"apart": torch.tensor(True)} if told and not touching else {}
 

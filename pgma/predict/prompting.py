@@ -12,12 +12,13 @@ from torch import Tensor
 from pgma.data.pictures import Box
 from pgma.data.regions import boxes_around, fill_boxes, shrink
 from pgma.models import Model
-from pgma.models.plan import Plan
+from pgma.models.plan import Node, Plan
 from pgma.predict.crops import box_of, small_places
 from pgma.predict.encoder import Encoder, Prompt, Shot
+from pgma.predict.names import name_misleads
+from pgma.predict.pseudo_labels import pseudo_labelled
 from pgma.predict.targets import Example, Target
 from pgma.predict.zoom import TILES_AN_EXAMPLE, choose_zoom, example_tiles, tiles, usable_zoom
-from pgma.priors import TextAgreementPrior
 from pgma.tasks import Inputs, Kind, Task
 
 # More examples than this show the target at enough sizes as they are.
@@ -37,6 +38,25 @@ class Encoding:
     zoom: int
     close: list[Tensor]
     name_ignored: bool
+
+
+def sharing(encodings: Sequence[Encoding]) -> list[Encoding]:
+    """The encodings, with one tensor wherever a value equals that of the target before.
+
+    Targets that are marked on the same images then share their affinity with a query.
+    """
+    last: dict[tuple[str, Node], Tensor] = {}
+
+    def shared(view: str, plan: Plan, values: list[Tensor]) -> list[Tensor]:
+        for node, value in zip(plan.prompt_nodes, values, strict=False):
+            if not torch.equal(last.setdefault((view, node), value), value):
+                last[view, node] = value
+        return [last[view, node] for node in plan.prompt_nodes] if values else []
+
+    return [
+        replace(x, whole=shared("whole", x.plan, x.whole), close=shared("close", x.plan, x.close))
+        for x in encodings
+    ]
 
 
 @contextmanager
@@ -95,16 +115,6 @@ def inputs_of(target: Target, task: Task) -> Inputs:
     return Inputs(task.text and target.text is not None, kinds)
 
 
-def _name_misleads(encoder: Encoder, prompt: Prompt, has: Inputs) -> bool:
-    """Whether the name fails to describe what the examples show."""
-    model = encoder.model
-    least = model.recipe.least_name_recall
-    if not least or (agreement := model.agreement(has)) is None:
-        return False
-    (maps,) = model.compute([agreement], encoder.prompt_inputs(Plan([agreement], []), [prompt]))
-    return float(maps[0, TextAgreementPrior.RECALL]) < least
-
-
 def _cropped(shown: Sequence[tuple[Example, Shot]]) -> list[Shot]:
     """Examples as a second look would crop them, if they are few and their targets small."""
     places = [small_places((shot.marks > 0).numpy()) for _, shot in shown[: CROPPED_EXAMPLES + 1]]
@@ -129,12 +139,14 @@ def encode_target(
     """Compute all that does not depend on the query. Call it while `predicting`."""
 
     def encode(prompt: Prompt) -> list[Tensor]:
+        if model.recipe.pseudo_labels and plan.named_and_shown:
+            prompt = pseudo_labelled(encoder, prompt, task)
         return model.compute(plan.prompt_nodes, encoder.prompt_inputs(plan, [prompt]))
 
     model, prompt, has = encoder.model, to_prompt(target, task), inputs_of(target, task)
     plan = model.plan(task, has, repr(name))
     unnamed = model.find_plan(task, replace(has, text=False))
-    ignored = bool(unnamed) and unnamed is not plan and _name_misleads(encoder, prompt, has)
+    ignored = bool(unnamed) and unnamed is not plan and name_misleads(encoder, prompt, has)
     plan = unnamed if unnamed and ignored else plan
     shown = list(zip(target.examples, prompt.shots, strict=False))
     looks_again = zoom is None and model.recipe.second_looks

@@ -9,7 +9,7 @@ from torch import Tensor
 from pgma.data.pictures import Box, Picture
 from pgma.decoders import Decoded
 from pgma.hardware import Batcher
-from pgma.models.plan import Plan, query_side
+from pgma.models.plan import Node, Plan
 from pgma.predict.crops import blend, box_of, small_places, worth_cropping
 from pgma.predict.encoder import Encoder
 from pgma.predict.prompting import Encoding, predicting
@@ -19,16 +19,16 @@ from pgma.predict.zoom import Mosaic, gated, tiles, usable_zoom
 def run_prompts(
     encoder: Encoder, pictures: Sequence[Picture], prompts: Sequence[tuple[Plan, list[Tensor]]]
 ) -> list[Decoded]:
-    """Each prompt on a batch. What depends on the images alone is computed once."""
-    outputs = []
+    """Each prompt on a batch. Work on what a prompt shares with the one before is not repeated."""
+    outputs, given = [], dict[Node, Tensor]()
     with predicting(encoder.model):
-        shared = encoder.query_inputs([plan for plan, _ in prompts], pictures)
+        values = encoder.query_inputs([plan for plan, _ in prompts], pictures)
         for plan, encoded in prompts:
-            values = dict(shared)
-            for node, value in zip(plan.prompt_nodes, encoded, strict=True):
-                values[node] = value.expand(len(pictures), *value.shape[1:])
+            own = zip(plan.prompt_nodes, encoded, strict=True)
+            given |= (new := {node: x for node, x in own if given.get(node) is not x})
+            values = {node: x for node, x in values.items() if node.prompt_nodes.isdisjoint(new)}
+            values |= {node: x.expand(len(pictures), *x.shape[1:]) for node, x in new.items()}
             outputs.append(encoder.model.run(plan, values, shared=len(prompts) > 1))
-            shared = query_side(values)
     return [Decoded(*(x.to("cpu", torch.float32) for x in each)) for each in outputs]
 
 

@@ -23,7 +23,7 @@ from pgma.predict.completion import complete
 from pgma.predict.encoder import Encoder
 from pgma.predict.fit_choice import Fit, fit_prompt, is_scattered
 from pgma.predict.fitted import Fitted
-from pgma.predict.prompting import Encoding, encode_target, predicting
+from pgma.predict.prompting import Encoding, encode_target, predicting, sharing
 from pgma.predict.querying import look_again, look_closer, run_prompts
 from pgma.predict.reading import Source, read_ahead
 from pgma.predict.redrawing import redraw
@@ -50,7 +50,7 @@ class Segmenter:
     - `fit`: whether to fit a small head on the examples' masks, or which. "auto" does where that
       helps. `fitted` is then that head, or None.
     - `objects`: whether to cut each target into objects, or with which splitter.
-    - `warm_start`: an earlier prompt for the same targets, whose head this one's goes on from.
+    - `warm_start`: an earlier prompt for the same targets, whose head and splitters go on learning.
     - `cache`: keeps features, for images that come up again.
     - `progress`: whether fitting shows a bar.
     """
@@ -80,8 +80,11 @@ class Segmenter:
         self.model = _model_for(model, self.task)
         self.assume_present, self.zoom, self.fit = assume_present, zoom, fit
         self.objects = objects
+        same = warm_start and warm_start.model is self.model and warm_start.names == self.names
+        start = warm_start if same else None
+        earlier = start.splitters if start and start.objects == objects else ()
         self.splitters = make_splitters(
-            self.model, objects, self.targets, _saved.tensors if _saved else None, progress
+            self.model, objects, self.targets, _saved.tensors if _saved else None, progress, earlier
         )
         self._encoder = Encoder(self.model, cache)
         # An affinity's memory grows with both the batch and the examples.
@@ -89,11 +92,9 @@ class Segmenter:
         self._batcher = Batcher(max(device_batch(model.device) // (most // 6 + 1), 1))
         saved = _saved and replace(_saved, model=self.model)
         if saved and (stored := stored_encodings(saved, self.targets)):
-            self.encodings, self.fitted = stored, Fitted.unpack(saved)
+            self.encodings, self.fitted = sharing(stored), Fitted.unpack(saved)
             return
-        same = warm_start and warm_start.model is self.model and warm_start.names == self.names
-        start = warm_start.fitted if warm_start and same else None
-        self.encodings, self.fitted = self._encode(cache, start, progress)
+        self.encodings, self.fitted = self._encode(cache, start.fitted if start else None, progress)
 
     def _encode(
         self, cache: FeatureCache | None, start: Fitted | None, progress: bool
@@ -116,7 +117,7 @@ class Segmenter:
             for place in fitted.plan.places:
                 if encodings[place].zoom == 1 and is_scattered(targets[place], task):
                     encodings[place] = encode(place, 2)
-        return encodings, fitted
+        return sharing(encodings), fitted
 
     def with_objects(self, objects: Spec | bool = True, *, progress: bool = True) -> Segmenter:
         """This prompt with another setting of `objects`. The targets are not encoded again."""

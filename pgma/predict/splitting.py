@@ -38,8 +38,12 @@ def make_splitters(
     targets: Sequence[Target],
     saved: Mapping[str, Tensor] | None,
     progress: bool,
+    earlier: Sequence[Splitter] = (),
 ) -> list[Splitter]:
-    """One for each target, or none. They learn from the examples, unless that has been `saved`."""
+    """One for each target, or none. They learn from the examples, unless that has been `saved`.
+
+    They go on from what the `earlier` ones learnt.
+    """
     if not objects:
         return []
     spec, splitters = DEFAULT_SPLITTER if objects is True else objects, []
@@ -48,6 +52,7 @@ def make_splitters(
         for number, target in enumerate(targets):
             splitter = SPLITTERS.build(spec, device=model.device, dtype=model.compute_dtype)
             if saved is None:
+                splitter.learnt = earlier[number].learnt if earlier else {}
                 splitter.learnt = dict(splitter.learn(_scenes(target), track))
             else:
                 splitter.learnt = under(f"splitter/{number}/", saved)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pgma.maps import EPSILON, widen
+from pgma.maps import EPSILON, mask_on_grid, widen
 from pgma.needs import Mask, Output
 from pgma.priors.base import Prior
 from pgma.priors.pieces import pieces
@@ -27,6 +27,7 @@ class MutualPrior(Prior):
 
     def forward(self, affinity: Tensor, mask: Tensor) -> Tensor:
         cosines = affinity.flatten(3).flatten(1, 2)  # (B, query, support)
+        mask = mask_on_grid(mask, affinity)
         voters = mask.flatten(1) / mask.sum(dim=(1, 2, 3)).clamp(min=EPSILON)[:, None]
         parts = [self._count(*each) for each in pieces(cosines, -1, voters)]
         votes, quality = (torch.stack(each).sum(dim=0) for each in zip(*parts, strict=True))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pgma.maps import widen
+from pgma.maps import mask_on_grid, widen
 from pgma.needs import Known, Mask, Output
 from pgma.priors.base import Prior
 from pgma.priors.pieces import pieces
@@ -28,8 +28,8 @@ class NearestPrior(Prior):
         self.needs = (Output("affinity", affinity, layer=layer), Mask(layer), Known(layer))
 
     def forward(self, affinity: Tensor, mask: Tensor, known: Tensor) -> Tensor:
+        mask, known = (mask_on_grid(x, affinity).flatten(1)[:, None, None] for x in (mask, known))
         affinity = affinity.flatten(3)
-        mask, known = (each.flatten(1)[:, None, None] for each in (mask, known))
         marked, other = (
             widen(_best(affinity, where.to(affinity.dtype))).clamp(0, 1)
             for where in (mask >= 0.5, mask < 0.2 * known)

@@ -25,7 +25,7 @@ class TextAgreementPrior(Prior):
     """
 
     width = 4
-    RECALL = 1
+    RECALL, PRECISION = 1, 2
 
     def __init__(self, *, features: str = "text.values") -> None:
         super().__init__()
