@@ -69,6 +69,7 @@ class Cases:
             "map": self.mapped,
             "batch": self.batched,
             "evaluation": self.evaluation,
+            "evaluation-whole": partial(self.evaluation, zoom=1),
             "onnx": self.exported,
             "training": self.training,
         }
@@ -168,13 +169,13 @@ class Cases:
         with patch.dict(os.environ, XDG_CACHE_HOME=str(self.scratch), HF_HOME=HF_HOME):
             return self.command(1, out="cold")
 
-    def evaluation(self) -> Cost:
+    def evaluation(self, zoom: int | None = None) -> Cost:
         """Ten episodes for every three images."""
         labels = read_labelled(self.folder, names={255: "cat"})
         images = len(labels.samples)
         self.prompt()
         options = {"episodes": images * 10 // 3, "text": bool(self.text), "progress": False}
-        return _once(lambda: pgma.evaluate(self.model, labels, **options), images)
+        return _once(lambda: pgma.evaluate(self.model, labels, zoom=zoom, **options), images)
 
     def exported(self) -> Cost | None:
         if self.model.device.type != "cpu" or not find_spec("onnxruntime"):

@@ -20,6 +20,7 @@ RATIOS = {
     "24-megapixels": "query",
     "first-result": IMPORTS,
     "evaluation": "backbones",
+    "evaluation-whole": "backbones",
 }
 
 

@@ -244,9 +244,12 @@ def test_sam_keeps_whole_objects_and_drops_their_parts(monkeypatch):
     heads = np.arange(sam.CELLS)[:, None] < 45
     outlines = [(ids == 1) & heads, ids == 1, ids == 2, ids == 2, (ids == 2) & heads, ids == 0]
     found = sam.Candidates(np.float32(outlines) * 8 - 4, np.full(len(outlines), 0.9, "f"))
+    loaded = []
+    monkeypatch.setattr(sam, "load_sam", lambda *given: loaded.append(given))
     monkeypatch.setattr(sam, "candidates", lambda *_: found)
     ids = ids.repeat(2, axis=0).repeat(3, axis=1)
     splitter = sam.SamSplitter(device=torch.device("cpu"), dtype=torch.float32)
     split = splitter.split(None, (ids > 0).astype("f"))
     assert discs.f1(split.ids, ids) == 1
+    assert loaded == [(sam.SIDE, splitter.device, torch.float32)]
     assert split.scores[split.ids[240, 330]] < split.scores[split.ids[100, 90]]

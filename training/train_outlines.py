@@ -12,8 +12,9 @@ from scipy.optimize import minimize
 import pgma
 from pgma.data import coco20i
 from pgma.data.regions import shrink
+from pgma.models.sam import load_sam
 from pgma.objects.crops import resample
-from pgma.objects.sam import CELLS, Candidates, candidates
+from pgma.objects.sam import CELLS, SIDE, Candidates, candidates
 
 # An outline is surely wrong at the first IoU, and surely right at the second.
 WRONG, RIGHT = 0.35, 0.8
@@ -51,7 +52,7 @@ def main() -> None:
                 ids := sample.objects_on(picture := sample.picture(), name)
             ) is not None and ids.any():
                 rough = resample(segmenter(picture).probability(0), (CELLS, CELLS))
-                found = candidates(picture, rough)
+                found = candidates(load_sam(SIDE), picture, rough)
                 rows.append((found.traits(rough), best_ious(found, ids)))
     print(tuple(fit(*map(np.concatenate, zip(*rows, strict=True))).round(2).tolist()))
 

@@ -12,6 +12,7 @@ from pgma.backbones.weights import HUB, find_weights
 from pgma.hardware import choose_dtype
 
 REPOSITORY = "facebook/sam2.1-hiera-tiny"
+CPU = torch.device("cpu")
 _MEAN, _SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 type Embedding = list[Tensor]
@@ -27,7 +28,7 @@ class Outlines(NamedTuple):
 class Sam(nn.Module):
     """SAM 2.1-tiny for images that are squeezed to `side` pixels a side, a multiple of 32."""
 
-    def __init__(self, side: int, precision: str) -> None:
+    def __init__(self, side: int, dtype: torch.dtype) -> None:
         from transformers import Sam2Config, Sam2Model
 
         super().__init__()
@@ -38,11 +39,10 @@ class Sam(nn.Module):
         )
         with torch.random.fork_rng(devices=[]):
             self.net = Sam2Model(config).eval().requires_grad_(False)
-        self.side, self.precision = side, precision
+        self.side, self.dtype = side, dtype
 
     def _autocast(self) -> torch.autocast:
-        dtype = choose_dtype(self.precision, self.net.device)
-        return torch.autocast(self.net.device.type, dtype, enabled=dtype.itemsize == 2)
+        return torch.autocast(self.net.device.type, self.dtype, enabled=self.dtype.itemsize == 2)
 
     def encode(self, pixels: Tensor) -> Embedding:
         """From (side, side, 3) bytes, what every prompt on that image reads."""
@@ -71,10 +71,10 @@ class Sam(nn.Module):
 
 
 @cache
-def load_sam(side: int, device: torch.device | str = "cpu", precision: str = "auto") -> Sam:
-    """The pretrained model. Its weights are downloaded on first use."""
+def load_sam(side: int, device: torch.device = CPU, dtype: torch.dtype | None = None) -> Sam:
+    """The pretrained model, by default at the precision "auto". First use downloads it."""
     weights = load_file(find_weights(HUB, REPOSITORY, "model.safetensors"))
-    sam = Sam(side, precision)
+    sam = Sam(side, dtype or choose_dtype("auto", device))
     # The file also holds the parts that track objects in video.
     sam.net.load_state_dict({name: weights[name] for name in sam.net.state_dict()})
     return sam.to(device)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pgma.data.object_maps import Ids, regions
 from pgma.data.pictures import Picture
-from pgma.models.sam import Embedding, load_sam
+from pgma.models.sam import Embedding, Sam, load_sam
 from pgma.objects.base import Objects, Splitter, means
 from pgma.objects.crops import enlarged, resample
 from pgma.objects.regions import connected
@@ -50,8 +50,8 @@ class Candidates(NamedTuple):
 
 
 @lru_cache(maxsize=1)
-def _embedding(picture: Picture) -> Embedding:
-    return load_sam(SIDE).encode(picture.pixels(SIDE))
+def _embedding(sam: Sam, picture: Picture) -> Embedding:
+    return sam.encode(picture.pixels(SIDE))
 
 
 def _points(inside: NDArray[np.bool_]) -> list[tuple[int, int]]:
@@ -69,10 +69,10 @@ def _points(inside: NDArray[np.bool_]) -> list[tuple[int, int]]:
     return points
 
 
-def candidates(picture: Picture, probability: NDArray[np.float32]) -> Candidates:
+def candidates(sam: Sam, picture: Picture, probability: NDArray[np.float32]) -> Candidates:
     """SAM's three readings of each of some points on a (CELLS, CELLS) map of the target."""
     points = (torch.tensor(_points(probability > 0.5))[:, None] + 0.5) / CELLS
-    found = load_sam(SIDE).decode(_embedding(picture), points, torch.ones(len(points), 1).int())
+    found = sam.decode(_embedding(sam, picture), points, torch.ones(len(points), 1).int())
     return Candidates(*(each.flatten(0, 1).numpy() for each in found))
 
 
@@ -84,7 +84,7 @@ class SamSplitter(Splitter):
         from skimage.segmentation import watershed
 
         rough = resample(probability, (CELLS, CELLS))
-        found = candidates(picture, rough)
+        found = candidates(load_sam(SIDE, self.device, self.dtype), picture, rough)
         chances = 1 / (1 + np.exp(-found.traits(rough) @ WEIGHTS))
         ids, kept = _without_overlap(found.logits > 0, chances)
         inside = probability > SURE

@@ -68,7 +68,7 @@ def ask_sam(model: Model, picture: Picture, logits: Tensor) -> Readings | None:
     window = np.s_[top : top + side, left : left + side]
     crop = picture.crop(box_of((left / CELLS, top / CELLS, side / CELLS), picture.size))
 
-    sam, own = load_sam(SIDE, model.device, model.precision), torch.from_numpy(ids[window])
+    sam, own = load_sam(SIDE, model.device, model.compute_dtype), torch.from_numpy(ids[window])
     boxes = [(x.start, y.start, x.stop, y.stop) for y, x in ndimage.find_objects(ids[window])]
     found = sam.decode(sam.encode(crop.pixels(SIDE)), boxes=torch.tensor(boxes) / side)
     readings, chances = resize(found.logits, own.shape), logits[window].sigmoid()
