@@ -61,6 +61,8 @@ class Cases:
             "backbones": self.backbones,
             "query": self.query,
             "episode": self.episode,
+            "prompting": lambda: measure(lambda: seconds(self.prompt, self.repeats)),
+            "fitting": lambda: _once(partial(self.prompt, shots=10, fit=True), 1),
             "5-shots": partial(self.query, shots=5),
             "50-shots": partial(self.query, shots=50),
             "20-targets": partial(self.query, targets=20),
@@ -74,7 +76,9 @@ class Cases:
             "training": self.training,
         }
 
-    def prompt(self, shots: int = 1, targets: int = 1, apart: bool = False) -> pgma.Segmenter:
+    def prompt(
+        self, shots: int = 1, targets: int = 1, apart: bool = False, fit: bool = False
+    ) -> pgma.Segmenter:
         """Each target has its own name and masks, on the same images unless they are `apart`."""
         shown = [list(itertools.islice(self.stream, shots)) for _ in range(targets if apart else 1)]
         chosen = [
@@ -83,7 +87,7 @@ class Cases:
         ]
         # Only a find is redrawn, so a model that does that must have one in every photo.
         return self.model.prompt(
-            chosen, fit=False, assume_present=bool(self.model.recipe.redrawing)
+            chosen, fit=fit, progress=False, assume_present=bool(self.model.recipe.redrawing)
         )
 
     def backbones(self) -> Cost:

@@ -17,9 +17,10 @@ from pgma.maps import resize
 from pgma.predict.certainty import signs
 
 BIASES = torch.linspace(-1, 1.5, 11)
-SHIFTS = torch.linspace(0, -3, 31)
+# Only with both a name and a mask may presence be made bolder than it was trained.
+SHIFTS = {True: torch.arange(20, -31, -1) / 10, False: torch.arange(0, -31, -1) / 10}
 # With a name and a mask, and without one of them.
-FALSE_ALARMS = {True: 0.025, False: 0.045}
+FALSE_ALARMS = {True: 0.02, False: 0.045}
 # Fewer false alarms may cost the fields this much IoU.
 MOST_LOSS = 0.02
 # People mostly run a target on images that hold it.
@@ -94,7 +95,7 @@ def choose(outcomes: Outcomes, groups: Groups) -> dict[str, Any]:
         chosen.setdefault("mask", BIASES[best].item())
         absent = own.presence[~own.present & (own.shots == 1)]
         shift = 0.0
-        for step in SHIFTS.tolist():
+        for step in SHIFTS[full].tolist():
             if (far.mean_iou() - far.mean_iou(step))[best] > MOST_LOSS and step and not full:
                 break
             shift = step
@@ -127,6 +128,5 @@ def calibrate(model: pgma.Model, chosen: Mapping[str, Any]) -> None:
     """Put the biases that every target gets in the weights, and the rest in the recipe."""
     model.decoder.fine_head.bias.data += chosen["mask"] / EDGE_GAIN
     model.decoder.presence[-1].bias.data += chosen["other"]
-    # With more to go on, caution costs less.
-    further = min(round(chosen["full"] - chosen["other"], 1), 0)
+    further = round(chosen["full"] - chosen["other"], 1)
     model.recipe = replace(model.recipe, presence_bias=further, certainty=chosen["certainty"])

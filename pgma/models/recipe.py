@@ -31,7 +31,7 @@ class Recipe:
     - `least_name_recall`: a name is ignored if its text prior covers less of the examples' masks.
     - `least_name_precision`: far from everyday photos, so is one with less of its prior on them.
     - `presence_bias`: added to the presence logit when a target has both a name and examples.
-      The evidence is then strong enough to trade few misses for many false alarms.
+      The evidence is then stronger, so misses and false alarms balance at another threshold.
     - `logit_bias`: added to the mask's logits when a target lacks a name or examples. The less
       sure a mask, the further below even odds its IoU is best. Training sees neither bias.
     - `certainty`: the weights with which `pgma.predict.certainty` predicts a mask's IoU.

@@ -32,8 +32,8 @@ WALL, REDRAW, SPECK, MISFIT = 0.5, 0.7, 0.25, 2
 # A closer look than a mask's thickness suggests has these limits, and must be this sure.
 MOST_PIXELS, CLOSEST_LOOK, SURE = 2**21, 1.5, 0.76
 CROP, BATCH, LEARNING_RATE, SEED = 96, 6, 4e-4, 0
-# The share of the steps that a warm start takes.
-WARM = 0.25
+# The shares of the steps and of the learning rate that a warm start takes.
+WARM_STEPS, WARM_RATE = 0.25, 0.5
 
 
 @cache
@@ -78,8 +78,11 @@ class WatershedSplitter(Splitter):
         with torch.inference_mode(False), torch.enable_grad():
             earlier = under("net/", self.learnt)
             net = _network(earlier or _shipped())
-            optimizer = torch.optim.AdamW(net.parameters(), LEARNING_RATE, (0.9, 0.98), fused=True)
-            teach(net, optimizer, batch, math.ceil(self.steps * (WARM if earlier else 1)), track)
+            steps, rate = (WARM_STEPS, WARM_RATE) if earlier else (1, 1)
+            optimizer = torch.optim.AdamW(
+                net.parameters(), rate * LEARNING_RATE, (0.9, 0.98), fused=True
+            )
+            teach(net, optimizer, batch, math.ceil(steps * self.steps), track)
         return learnt | {f"net/{name}": x.half() for name, x in net.state_dict().items()}
 
     @cached_property
