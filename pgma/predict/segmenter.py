@@ -18,6 +18,7 @@ from pgma.hardware import Batcher, Device
 from pgma.hardware import batch_size as device_batch
 from pgma.limits import MAX_TARGETS, MAX_ZOOM
 from pgma.models import Model
+from pgma.objects import Splitter
 from pgma.predict.cache import FeatureCache
 from pgma.predict.completion import complete
 from pgma.predict.encoder import Encoder
@@ -54,6 +55,8 @@ class Segmenter:
     - `cache`: keeps features, for images that come up again.
     - `progress`: whether fitting shows a bar.
     """
+
+    splitters: list[Splitter]
 
     def __init__(
         self,
