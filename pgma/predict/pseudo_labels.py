@@ -1,9 +1,11 @@
 """A model's own masks for named examples that have only a box, or no label."""
 
+import math
 from dataclasses import replace
 
 from pgma.maps import resize
 from pgma.predict.encoder import Encoder, Prompt, Shot
+from pgma.predict.zoom import not_empty
 from pgma.tasks import Inputs, Kind, Task
 
 
@@ -13,13 +15,14 @@ def pseudo_labelled(encoder: Encoder, prompt: Prompt, task: Task) -> Prompt:
 
 
 def _label(encoder: Encoder, text: str | None, shot: Shot, task: Task) -> Shot:
+    if shot.kind is Kind.MASK or not shot.marks.any():
+        return shot
     model, shown = encoder.model, [shot] if shot.kind is Kind.BOX else []
     plan = model.find_plan(task, Inputs(True, frozenset(each.kind for each in shown)))
-    if plan is None or shot.kind is Kind.MASK or not shot.marks.any():
+    if plan is None:
         return shot
     values = encoder.prompt_inputs(plan, [Prompt(text, shown)])
     values.update(encoder.query_inputs([plan], [shot.picture]))
     logits = resize(model.run(plan, values, shared=True).logits[0].cpu(), shot.marks.shape)
-    # An example holds the target, so its mask is never empty.
-    least = (logits[shot.marks > 0].max() - 1).clamp(max=0)
-    return Shot(shot.picture, shot.marks * (logits > least), Kind.MASK)
+    found = not_empty(logits.masked_fill(shot.marks == 0, -math.inf)) > 0
+    return Shot(shot.picture, shot.marks * found, Kind.MASK)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from pgma import __version__
 from pgma.data.pictures import Picture
@@ -32,7 +31,7 @@ from pgma.predict.result import Result
 from pgma.predict.saving import pack_targets, stored_encodings, unpack_targets
 from pgma.predict.splitting import make_splitters, pack_splitters, split_result
 from pgma.predict.targets import Target
-from pgma.predict.zoom import gated
+from pgma.predict.zoom import gated, not_empty
 from pgma.registry import Spec
 from pgma.storage import fingerprint
 from pgma.storage.prompts import SavedPrompt, read_prompt, write_prompt
@@ -188,7 +187,7 @@ class Segmenter:
         look_closer(encoder, self._batcher, picture, self.encodings, self.zoom, logits, presences)
         if self.assume_present:
             logits = [
-                _not_empty(whole.logits if each.zoom == 1 or own.max() <= 0 else own)
+                not_empty(whole.logits if each.zoom == 1 or own.max() <= 0 else own)
                 for each, own, whole in zip(self.encodings, logits, found, strict=True)
             ]
         if self.zoom is None:
@@ -203,7 +202,7 @@ class Segmenter:
                 for each, own in zip(self.encodings, logits, strict=True)
             ]
             picture.release()
-        logits = list(map(_not_empty, logits)) if self.assume_present else logits
+        logits = list(map(not_empty, logits)) if self.assume_present else logits
         scores = torch.tensor(presences).sigmoid().tolist()
         result = Result(picture, self.names, logits, scores, self.model.recipe.certainty)
         return split_result(result, self.splitters, self.assume_present) if self.objects else result
@@ -250,10 +249,6 @@ class Segmenter:
             objects=saved.header.get("objects", False),
             _saved=saved,
         )
-
-
-def _not_empty(logits: Tensor) -> Tensor:
-    return logits + (1 - logits.max()).clamp(min=0)
 
 
 def _flatten(given: Sequence[Any]) -> tuple[Target, ...]:

@@ -82,6 +82,11 @@ def gated(logits: Tensor, presence: float) -> Tensor:
     return (log_probability - torch.log1p(-log_probability.exp())).clamp(-12, 0)
 
 
+def not_empty(logits: Tensor) -> Tensor:
+    """Logits for a target that is known to be present, raised until they peak at one or more."""
+    return logits + (1 - logits.max()).clamp(min=0)
+
+
 class Mosaic:
     """Blends the logits of an image's tiles into one map."""
 
