@@ -1,7 +1,8 @@
 """Retrain a shipped model: python training/train_shipped.py base DATA --work DIR
 
-DATA holds VOC2012/, coco/ and fields/. With --folds it also trains a model that leaves out each of
-those, on the same episodes, and calibrates on what they never saw. The same command resumes.
+DATA holds VOC2012/, coco/ and fields/. `--folds all 0 1 2 3` also trains a model that leaves out each
+fold, on the same episodes, and calibrates the whole one on what those never saw. They are not
+calibrated themselves, since that is what they are scored on. The same command resumes.
 """
 
 import argparse
@@ -27,6 +28,7 @@ from pgma.files import atomic_path
 VIEWS_A_BATCH, EPISODES_KEPT = 6, 3000
 WARM_UP, DECAY = 0.04, 0.7
 SAVE_EVERY = 60
+WHOLE = "all"
 
 
 def steps_behind(model: pgma.Model) -> int:
@@ -111,7 +113,9 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--work", type=Path, required=True, help="for 4 GB of images, and models")
     parser.add_argument("--start", help="a model's file to go on from")
     parser.add_argument("--without", nargs="+", default=[], help="sets of fields/ to leave out")
-    parser.add_argument("--folds", type=int, nargs="+", default=[], help="also train without these")
+    parser.add_argument(
+        "--folds", nargs="+", choices=[WHOLE, *"0123"], default=[WHOLE], help="a model without each"
+    )
     parser.add_argument("--rounds", type=int, default=200)
     parser.add_argument("--minutes", type=float, default=float("inf"), help="end sooner if need be")
     parser.add_argument("--steps", type=int, default=40, help="a round")
@@ -129,30 +133,28 @@ def main() -> None:
     model = pgma.build(given.model)
     sources = read_sources(given.data, given.work)
     omitted = {f"fields/{name}" for name in given.without}
-    shares = {each: x for each, x in weights_of(sources).items() if each[0] not in omitted}
+    barred = {x: set() if x == WHOLE else left_out(sources, int(x)) for x in given.folds}
+    unused = set.intersection(*barred.values())
+    shares = weights_of(sources)
+    shares = {x: share for x, share in shares.items() if x[0] not in omitted and x not in unused}
     groups = Groups(sources, shares, Library(sources, given.work, model.device), model)
     graphs, students = model.device.type == "cuda" and not given.no_graphs, {}
-    for fold in [None, *given.folds]:
-        barred = set() if fold is None else left_out(sources, fold)
-        own, suffix = copy.deepcopy(model), "" if fold is None else f"-fold{fold}"
+    for fold, unseen in barred.items():
+        own, suffix = copy.deepcopy(model), "" if fold == WHOLE else f"-fold{fold}"
         if given.start:
             # A fold's model must never have seen its classes, so it needs a start of its own.
             start = Path(given.start)
             inherit(own, pgma.load(start.with_stem(start.stem + suffix)))
-        allowed = [each not in barred for each in groups.concepts]
+        allowed = [each not in unseen for each in groups.concepts]
         students[given.model + suffix] = Student(own, allowed, given.batch, graphs)
-    shipped, *folds = students.values()
-    train(groups, [shipped, *folds], given.work / f"{'+'.join(students)}.pt", given)
+    train(groups, list(students.values()), given.work / f"{'+'.join(students)}.pt", given)
 
-    chosen = None
-    if given.calibration:
-        views = VIEWS_A_BATCH * given.batch
-        print(
-            chosen := choose(try_out(groups, folds or [shipped], given.calibration, views), groups)
-        )
+    if given.calibration and (whole := students.get(given.model)):
+        judges = [each for each in students.values() if each is not whole] or [whole]
+        outcomes = try_out(groups, judges, given.calibration, VIEWS_A_BATCH * given.batch)
+        print(chosen := choose(outcomes, groups))
+        calibrate(whole.model, chosen)
     for tag, student in students.items():
-        if chosen:
-            calibrate(student.model, chosen)
         student.model.trained_on = [record(student, groups, sources)]
         student.model.save(file := given.work / f"{tag}.safetensors")
         print(f"{file}: {student.steps} steps")
