@@ -15,6 +15,7 @@ from pgma import PgmaError, Target
 from pgma.affinities import SelfAffinity
 from pgma.assemble import GAU
 from pgma.models import RECIPES
+from pgma.models.plan import Node, compute_sparingly
 from pgma.registry import AFFINITIES, ASSEMBLERS
 from pgma.tasks import FSS, PRESETS, ZSS, Pair, Task
 
@@ -158,6 +159,22 @@ def products(monkeypatch):
 
     monkeypatch.setattr(pgma.affinities.CrossAffinity, "forward", counted)
     return counts
+
+
+def test_encoding_keeps_a_value_only_until_its_last_use():
+    held = []
+
+    def add(*numbers):
+        held.append(set(values))
+        return sum(numbers)
+
+    leaf = Node(leaf="x")
+    double = Node(add, (leaf, leaf))
+    triple = Node(add, (double, leaf))
+    last = Node(add, (Node(add, (triple, double)),))
+    values = {leaf: 1}
+    assert compute_sparingly([last, triple], values) == [5, 3]
+    assert held == [{leaf}, {leaf, double}, {double, triple}, {triple, *last.inputs}]
 
 
 def test_a_query_meets_no_more_keys_than_ten_examples_have(products):

@@ -52,6 +52,17 @@ def compute(node: Node, values: Values) -> Tensor:
     return values[node]
 
 
+def compute_sparingly(nodes: Sequence[Node], values: Values) -> list[Tensor]:
+    """Some nodes' values. Any other leaves `values` after its last use, which frees its memory."""
+    order = dict.fromkeys(behind(nodes))
+    last_use = {each: node for node in order for each in node.inputs}
+    for node in order:
+        compute(node, values)
+        for spent in {each for each in node.inputs if last_use[each] is node}.difference(nodes):
+            del values[spent]
+    return [values[node] for node in nodes]
+
+
 def query_side(values: Values) -> Values:
     """The values that hold for any prompt: those of the query, alone or with fixed words."""
     return {node: value for node, value in values.items() if node.holds_for_any_prompt}

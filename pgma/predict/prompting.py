@@ -12,7 +12,7 @@ from torch import Tensor
 from pgma.data.pictures import Box
 from pgma.data.regions import boxes_around, fill_boxes, shrink
 from pgma.models import Model
-from pgma.models.plan import Node, Plan
+from pgma.models.plan import Node, Plan, compute_sparingly
 from pgma.predict.crops import box_of, small_places
 from pgma.predict.encoder import Encoder, Prompt, Shot
 from pgma.predict.names import name_misleads
@@ -141,7 +141,9 @@ def encode_target(
     def encode(prompt: Prompt) -> list[Tensor]:
         if model.recipe.pseudo_labels and plan.named_and_shown:
             prompt = pseudo_labelled(encoder, prompt, task)
-        return model.compute(plan.prompt_nodes, encoder.prompt_inputs(plan, [prompt]))
+        values = encoder.prompt_inputs(plan, [prompt])
+        with model.autocast():
+            return compute_sparingly(plan.prompt_nodes, values)
 
     model, prompt, has = encoder.model, to_prompt(target, task), inputs_of(target, task)
     plan = model.plan(task, has, repr(name))
