@@ -1,7 +1,7 @@
 """Retrain a shipped model: python training/train_shipped.py base DATA --work DIR
 
-DATA holds VOC2012/, coco/ and fields/. `--folds all 0 1 2 3` also trains a model that leaves out each
-fold, on the same episodes, and calibrates the whole one on what those never saw. They are not
+DATA holds VOC2012/, coco/ and fields/. `--folds all 0 1 2 3` also trains a model that leaves out
+each fold, on the same episodes, and calibrates the whole one on what those never saw. They are not
 calibrated themselves, since that is what they are scored on. The same command resumes.
 """
 
